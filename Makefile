@@ -1,0 +1,31 @@
+PYTHON ?= python3
+BIN := .venv/bin
+
+.PHONY: install demo test lint validate bench
+
+install: .venv/installed
+
+.venv/installed: pyproject.toml constraints.txt
+	$(PYTHON) -m venv .venv
+	$(BIN)/pip install --quiet --constraint constraints.txt --editable '.[dev]'
+	touch $@
+
+demo: install
+	$(BIN)/distgen simulate --samples 3000 --variants 5000 --out build/demo/cohort --overwrite
+	$(BIN)/distgen import build/demo/cohort --out build/demo/cohort.vcz --overwrite
+	$(BIN)/distgen knn build/demo/cohort.vcz --test 0.2 --out build/demo/run --overwrite
+
+test: install
+	$(BIN)/pytest
+
+lint: install
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+validate: install
+	$(BIN)/pytest validation
+
+bench: install
+	$(BIN)/python -m benchmarks $(ARGS)

@@ -1,0 +1,33 @@
+"""Predict traits from genotypes at biobank scale, and explain the prediction."""
+
+from importlib import import_module
+from typing import Any
+
+__version__ = "0.1.0"
+
+# Loaded on first use, so that `distgen --help` does not wait for NumPy or PyTorch.
+_PUBLIC = {
+    "Cohort": "distgen.data.cohort",
+    "DistgenError": "distgen.errors",
+    "KNN": "distgen.knn.estimator",
+    "Runtime": "distgen.runtime",
+    "import_genotypes": "distgen.workflows.importing",
+    "info": "distgen.workflows.describing",
+    "load": "distgen.workflows.loading",
+    "run": "distgen.workflows.fitting",
+    "run_prediction": "distgen.workflows.predicting",
+    "simulate": "distgen.workflows.simulating",
+    "write_kernel": "distgen.workflows.kernel",
+    "write_split": "distgen.workflows.splitting",
+}
+__all__ = list(_PUBLIC)
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _PUBLIC:
+        raise AttributeError(f"module 'distgen' has no attribute {name!r}")
+    return getattr(import_module(_PUBLIC[name]), name)
+
+
+def __dir__() -> list[str]:
+    return [*__all__, "__version__"]

@@ -1,0 +1,1 @@
+"""Genotypes, tables, splits, the Cohort and simulation."""

@@ -1,0 +1,1 @@
+"""Kernel definitions and the operators that hold them."""

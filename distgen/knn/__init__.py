@@ -1,0 +1,1 @@
+"""The kernel neural network: MINQUE, its solvers, and prediction."""

@@ -1,0 +1,1 @@
+"""What every estimator shares: preprocessing, metrics and the saved format."""
