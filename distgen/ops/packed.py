@@ -13,11 +13,24 @@ Packed = NDArray[np.uint8]
 TWO_ALT, MISSING, ONE_ALT, NO_ALT = range(4)
 #: The count of the ALT allele for each code.
 DOSAGE_OF_CODE = np.array([2, np.nan, 1, 0])
-_SHIFTS = np.arange(0, 8, 2, dtype=np.uint8)
+#: The four codes in each of the 256 bytes.
+CODES_OF_BYTE = (np.arange(256)[:, None] >> np.arange(0, 8, 2)) & 3
+_DOSAGES_OF_BYTE = np.array([2, -1, 1, 0], np.int8)[CODES_OF_BYTE].view(np.uint32).ravel()
 
 
 def packed_width(n_samples: int) -> int:
     return (n_samples + 3) // 4
+
+
+def last_byte_mask(n_samples: int) -> int:
+    """The bits of a row's last byte that belong to samples."""
+    return 0xFF >> 2 * (-n_samples % 4)
+
+
+def clear_padding(block: Packed, n_samples: int) -> Packed:
+    """Zero the bits past the last sample, in place."""
+    block[:, -1:] &= last_byte_mask(n_samples)
+    return block
 
 
 def pack(dosages: NDArray[np.integer]) -> Packed:
@@ -25,10 +38,9 @@ def pack(dosages: NDArray[np.integer]) -> Packed:
     n_variants, n_samples = dosages.shape
     codes = np.zeros((n_variants, 4 * packed_width(n_samples)), np.uint8)
     codes[:, :n_samples] = np.array([NO_ALT, ONE_ALT, TWO_ALT, MISSING], np.uint8)[dosages]
-    return np.bitwise_or.reduce(codes.reshape(n_variants, -1, 4) << _SHIFTS, axis=2)
+    return codes[:, 0::4] | codes[:, 1::4] << 2 | codes[:, 2::4] << 4 | codes[:, 3::4] << 6
 
 
 def unpack(block: Packed, n_samples: int) -> NDArray[np.int8]:
     """ALT counts (variants × samples), with -1 for a missing call."""
-    codes = (block[:, :, None] >> _SHIFTS) & 3
-    return np.array([2, -1, 1, 0], np.int8)[codes.reshape(len(block), -1)[:, :n_samples]]
+    return _DOSAGES_OF_BYTE.take(block).view(np.int8)[:, :n_samples]

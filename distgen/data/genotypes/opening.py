@@ -1,0 +1,60 @@
+"""From what a user names to the genotypes there."""
+
+import os
+from collections.abc import Sequence
+from glob import has_magic
+
+from distgen.data.genotypes.files import File
+from distgen.data.genotypes.plink import SUFFIXES, PlinkSource
+from distgen.data.genotypes.view import Genotypes
+from distgen.errors import DistgenError
+from distgen.runtime.outputs import Location
+
+_ACCEPTED = "Give a VCF Zarr store, the prefix of a PLINK .bed, .bim and .fam, or a glob of such filesets."
+
+
+def open_genotypes(location: Location | Sequence[Location]) -> Genotypes:
+    """Open a VCF Zarr store, or PLINK filesets as one cohort.
+
+    Args:
+        location: A store, a PLINK prefix or one of its three files, a glob of filesets, or a sequence of
+            those. Each may be a URL. Filesets are put in the order of their chromosomes.
+    """
+    return Genotypes(PlinkSource(find_filesets(location)))
+
+
+def find_filesets(location: Location | Sequence[Location]) -> list[File]:
+    """The prefix of each fileset that `location` names, once."""
+    prefixes = list(dict.fromkeys(prefix for file in _files(location) for prefix in _prefixes(file)))
+    for prefix in prefixes:
+        for suffix in SUFFIXES:
+            if not (prefix + suffix).exists():
+                zipped = (prefix + suffix + ".gz").exists()
+                remedy = (
+                    f"Unpack {prefix}{suffix}.gz with gunzip." if zipped else "Put the three side by side."
+                )
+                raise DistgenError(
+                    f"{prefix}{suffix} does not exist, and a PLINK fileset needs a .bed, a .bim and a .fam. "
+                    + remedy
+                )
+    return prefixes
+
+
+def _files(location: Location | Sequence[Location]) -> list[File]:
+    locations = [location] if isinstance(location, str | os.PathLike) else list(location)
+    if not locations:
+        raise DistgenError(f"No genotypes were named. {_ACCEPTED}")
+    return [File.at(each) for each in locations]
+
+
+def _prefixes(file: File) -> list[File]:
+    if any((file + suffix + zipped).exists() for zipped in ("", ".gz") for suffix in SUFFIXES):
+        return [file]
+    is_glob = has_magic(file.url) and not file.exists()
+    matches = file.glob() + (file + ".bed").glob() if is_glob else [file]
+    names = [match.url.removesuffix(".gz") for match in matches]
+    prefixes = [File(name.rpartition(".")[0]) for name in names if name.endswith(SUFFIXES)]
+    if not prefixes:
+        cause = "matches no PLINK fileset" if is_glob else "is neither a store nor a PLINK fileset"
+        raise DistgenError(f"{file} {cause}. {_ACCEPTED}")
+    return prefixes
