@@ -43,4 +43,4 @@ def pack(dosages: NDArray[np.integer]) -> Packed:
 
 def unpack(block: Packed, n_samples: int) -> NDArray[np.int8]:
     """ALT counts (variants × samples), with -1 for a missing call."""
-    return _DOSAGES_OF_BYTE.take(block).view(np.int8)[:, :n_samples]
+    return np.ascontiguousarray(_DOSAGES_OF_BYTE.take(block).view(np.int8)[:, :n_samples])
