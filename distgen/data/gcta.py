@@ -1,0 +1,68 @@
+"""Reading GCTA's binary relationship matrix."""
+
+import os
+import re
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+from distgen.data.genotypes.files import File
+from distgen.data.genotypes.source import sample_index
+from distgen.data.tables import Table, without_credentials
+from distgen.errors import DistgenError
+
+
+class GctaFile:
+    """PREFIX.grm.bin, the float32 lower triangle by rows, and the people of PREFIX.grm.id.
+
+    Args:
+        prefix: The prefix, or any of its files.
+    """
+
+    def __init__(self, prefix: str | os.PathLike[str]) -> None:
+        given = File.at(prefix)
+        # A prefix may itself end in ".grm".
+        stem = (
+            given
+            if (given + ".grm.id").exists()
+            else File(re.sub(r"\.grm(\.bin|\.N\.bin|\.id)?$", "", given.url))
+        )
+        self.prefix, self._file = stem.url, stem + ".grm.bin"
+        self._name = without_credentials(self._file.url)
+        self.samples = _read_ids(Table(f"{stem}.grm.id", "--grm"))
+        self.n_samples = len(self.samples)
+        found = self._file.size()
+        expected = 4 * _triangle(self.n_samples)
+        if found != expected:
+            raise DistgenError(
+                f"{self._name} has {found:,} bytes, and the {self.n_samples:,} people of its .grm.id need "
+                f"{expected:,}. One of the two is cut short or from another run: copy or compute both again."
+            )
+
+    def read_rows(self, start: int, stop: int) -> NDArray[np.float32]:
+        """The lower triangle of these rows, diagonal included, flat. Safe to call from several threads."""
+        if not 0 <= start <= stop <= self.n_samples:
+            raise IndexError(f"Rows {start} to {stop} are not among the {self.n_samples} of {self._name}.")
+        entries = np.empty(_triangle(stop) - _triangle(start), "<f4")
+        unread = entries.view(np.uint8).data
+        with self._file.open() as stream:
+            stream.seek(4 * _triangle(start))
+            while len(unread):
+                if not (count := stream.readinto(unread)):
+                    raise DistgenError(f"{self._name} was cut short while it was being read. Run again.")
+                unread = unread[count:]
+        return entries
+
+
+def _triangle(n: int) -> int:
+    return int(n) * (int(n) + 1) // 2
+
+
+def _read_ids(table: Table) -> pd.MultiIndex:
+    if table.width not in (1, 2):
+        raise DistgenError(f"{table.name} has {table.width} columns. It needs FID and IID on each line.")
+    # PLINK 2 can write a header, and the IID alone.
+    ids = table.read(range(table.width), header=table.head[0][-1].lstrip("#") == "IID")
+    families = ids[0] if table.width == 2 else ["0"] * len(ids)
+    return sample_index(families, ids[table.width - 1], table.name, ids.index.to_numpy())

@@ -1,0 +1,135 @@
+"""The trait and the covariates of every genotyped person, from the options that name them."""
+
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from distgen.data.covariates import matches, read_covariates
+from distgen.data.filters import location_of, same_source, sources_in
+from distgen.data.genotypes import Genotypes
+from distgen.data.ids import People
+from distgen.data.samples import SampleTable
+from distgen.data.tables import TableSource, examples
+from distgen.data.traits import Trait, choose_trait, read_trait
+from distgen.data.values import Column, names_in
+from distgen.errors import DistgenError
+
+
+@dataclass
+class Phenotypes:
+    """What is known of the people beside their genotypes.
+
+    Attributes:
+        why_no_trait: The message for whoever needs a trait, if there is none.
+        records: A description of each table that was read.
+    """
+
+    trait: Trait | None = None
+    why_no_trait: str = ""
+    covariates: dict[str, Any] = field(default_factory=dict)
+    records: list[dict[str, Any]] = field(default_factory=list)
+
+
+def read_phenotypes(
+    people: People,
+    genotypes: Genotypes | None,
+    *,
+    pheno: TableSource | None,
+    trait: str | int | None,
+    covar: Any,
+    covar_name: Any,
+    categorical: Any,
+    na: Any,
+    case: str | float | None,
+    quantitative: bool,
+) -> Phenotypes:
+    """Read the trait and the covariates. `Cohort` describes the options."""
+    patterns, categorical, na = names_in(covar_name), names_in(categorical), names_in(na)
+    coding: dict[str, Any] = {"na": na, "case": case, "quantitative": quantitative}
+    found, origin, names = Phenotypes(), None, []
+    if pheno is not None:
+        table = SampleTable(pheno, "--pheno", people, unnamed="PHENO")
+        name = choose_trait(table.name, table.columns, trait)
+        rows = table.read([name])
+        column = Column(rows.cells[name], name, table.name, table.table.where)
+        by_row = read_trait(column, categorical=matches(name, categorical), **coding)
+        found.trait = replace(by_row, values=rows.spread(by_row.values, np.nan))
+        found.records.append(rows.record)
+        origin, names = (table, name), list(table.columns)
+    else:
+        try:
+            found.trait = fam_trait(genotypes, trait, categorical, **coding)
+            names = [found.trait.name]
+        except DistgenError as error:
+            if trait is not None or case is not None or quantitative:
+                raise
+            found.why_no_trait = str(error)
+
+    tables: list[SampleTable] = []
+    for source in sources_in(covar):
+        if origin and pheno is not None and same_source(source, pheno):
+            tables.append(origin[0])
+        else:
+            number = 1 + sum(len(table.columns) for table in tables)
+            tables.append(SampleTable(source, "--covar", people, unnamed="COVAR", first_number=number))
+    if patterns and not tables:
+        if origin is None:
+            raise DistgenError("--covar-name chooses columns of a table. Give one with --covar or --pheno.")
+        tables = [origin[0]]
+    found.covariates, records = read_covariates(
+        tables, patterns=patterns, categorical=categorical, na=na, trait=origin
+    )
+    found.records += records
+
+    names += [name for table in tables for name in table.columns]
+    scopes = [item.rpartition("=")[0] for item in na]
+    for option, wanted in (("--categorical", categorical), ("--na", filter(None, scopes))):
+        for pattern in wanted:
+            if not any(matches(name, [pattern]) for name in names):
+                raise DistgenError(
+                    f"{option} names the column {pattern!r}, which no table has. The columns are: "
+                    f"{examples(dict.fromkeys(names), 20) or 'none (give them with --covar)'}."
+                )
+    _refuse_trait_as_covariate(found)
+    return found
+
+
+def fam_trait(
+    genotypes: Genotypes | None, trait: str | int | None, categorical: list[str], **coding: Any
+) -> Trait:
+    """A trait from the sixth or a later column of the .fam."""
+    traits = pd.DataFrame() if genotypes is None else genotypes.source_traits()
+    if genotypes is None or traits.columns.empty:
+        raise DistgenError("There is no trait. Give a table of traits with --pheno.")
+    source = f"The .fam of {location_of(genotypes)}"
+    name = choose_trait(source, list(traits.columns), 1 if trait is None else trait)
+    cells = traits[name].set_axis(pd.RangeIndex(1, len(traits) + 1))
+    column = Column(cells, name, source, lambda line: f"{source}, line {line}")
+    return read_trait(column, categorical=matches(name, categorical), in_fam=True, **coding)
+
+
+def _refuse_trait_as_covariate(found: Phenotypes) -> None:
+    if found.trait is None:
+        return
+    trait = found.trait.values
+    for name, values in found.covariates.items():
+        other = (
+            np.where(values.isna(), np.nan, values.codes) if isinstance(values, pd.Categorical) else values
+        )
+        both = ~np.isnan(trait + other)
+        if name == found.trait.name:
+            # A binary trait has been recoded, so compare the groups that the two make.
+            pairs = np.unique(trait[both] + 1j * other[both]) if found.trait.levels else None
+            same = (
+                np.array_equal(trait[both], other[both])
+                if pairs is None
+                else len(pairs) <= len(found.trait.levels)
+            )
+        else:
+            same = not found.trait.levels and np.array_equal(trait[both], other[both])
+        if same and both.any():
+            raise DistgenError(
+                f"The covariate {name!r} is the trait itself. Choose the other covariates with --covar-name."
+            )

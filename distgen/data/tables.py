@@ -1,0 +1,251 @@
+"""The one reader and the one writer of tables."""
+
+import csv
+import hashlib
+import io
+import os
+import re
+import zlib
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from itertools import islice
+from pathlib import Path
+from typing import IO, Any
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from distgen.data import delimited
+from distgen.errors import DistgenError
+from distgen.runtime import current_runtime
+
+TableSource = str | os.PathLike[str] | pd.DataFrame | pd.Series | pd.Index
+
+
+class Table:
+    """Delimited text, Parquet or a DataFrame. Opening it reads only the first rows.
+
+    Args:
+        source: A path, a URL or a pandas object.
+        option: The command-line option that brought it, for messages.
+
+    Attributes:
+        name: What messages call it.
+        path: Its location without credentials, or None for a DataFrame.
+        head: The first rows as text, the header among them. Of Parquet, only the header.
+        has_header: None for text, where only the caller can tell.
+    """
+
+    def __init__(self, source: TableSource, option: str) -> None:
+        self.option = option
+        self.has_header: bool | None = None
+        self._frame: pd.DataFrame | None = None
+        self._layout: delimited.Layout | None = None
+        self._content: bytes | None = None
+        if isinstance(source, pd.DataFrame | pd.Series | pd.Index):
+            self.path, self.name = None, f"The {option} table"
+            self._frame = _plain_frame(source)
+            self.has_header = not all(isinstance(label, int) for label in self._frame.columns)
+            top = self._frame.head(delimited.HEAD_LINES)
+            self.head = [[str(label).strip() for label in top.columns]] if self.has_header else []
+            if not self.has_header:
+                texts = [as_text(top.iloc[:, column]).to_pylist() for column in range(top.shape[1])]
+                self.head = [list(row) for row in zip(*texts, strict=True)]
+            return
+        if not isinstance(source, str | os.PathLike):
+            raise DistgenError(f"{option} takes a path or a DataFrame, not a {type(source).__name__}.")
+        self._location = os.fspath(source)
+        self.path = self.name = without_credentials(self._location)
+        with self._open() as stream:
+            block = next(delimited.blocks(stream), b"")
+            if block.startswith(b"PAR1") and not block[4:5].isalnum():
+                import pyarrow.parquet
+
+                self.has_header, self.head = True, [pyarrow.parquet.read_schema(stream).names]
+                return
+            self._layout = delimited.find_layout(self.name, block)
+            self.head = self._layout.head
+            if len(block) < delimited.BLOCK_BYTES:
+                self._content = block
+
+    @property
+    def width(self) -> int:
+        return len(self.head[0]) if self.head else 0
+
+    def read(self, columns: Sequence[int], *, header: bool) -> pd.DataFrame:
+        """The columns at these positions, labelled by position and indexed by line (or by row, from 1).
+
+        Text stays text, without its padding; Parquet and DataFrames keep their types. Rows that are empty
+        in all these columns are left out, and with `header` so is the first row of a text file.
+        """
+        columns = list(dict.fromkeys(columns))
+        if self._layout is not None:
+            return self._read_text(self._layout, columns, header)
+        if self._frame is not None:
+            frame = self._frame.iloc[:, columns]
+        else:
+            import pyarrow.parquet
+
+            with self._open() as stream:
+                stored = pyarrow.parquet.ParquetFile(stream).read([self.head[0][i] for i in columns])
+            frame = stored.to_pandas(ignore_metadata=True)
+        frame = frame.set_axis(columns, axis=1).set_axis(pd.RangeIndex(1, len(frame) + 1))
+        return frame[frame.notna().any(axis=1)]
+
+    def where(self, line: int) -> str:
+        """Names a row of what `read` returned, to begin a message with."""
+        return f"{self.name}, {'row' if self._layout is None else 'line'} {line}"
+
+    def _read_text(self, layout: delimited.Layout, columns: list[int], header: bool) -> pd.DataFrame:
+        if not layout.head:
+            return pd.DataFrame({column: pd.Series(dtype=str) for column in columns})
+
+        def parse(block: bytes) -> tuple[pa.Table, np.ndarray, int] | delimited.BadLineError:
+            try:
+                return delimited.parse(block, layout, columns)
+            except delimited.BadLineError as error:
+                return error
+
+        runtime, line = current_runtime(), layout.first_line
+        parts, lines = [], []
+        with self._open() as stream:
+            stream.read(layout.start)
+            blocks = delimited.blocks(stream)
+            while batch := list(islice(blocks, 4 * runtime.threads)):
+                for result in runtime.map(parse, batch) if len(batch) > 1 else map(parse, batch):
+                    if isinstance(result, delimited.BadLineError):
+                        raise DistgenError(f"{self.where(line + result.line)}, {result.fault}")
+                    parts.append(result[0])
+                    lines.append(line + result[1])
+                    line += result[2]
+        texts = [pc.utf8_trim(text, delimited.PADDING) for text in pa.concat_tables(parts).columns]
+        filled = np.any([pc.binary_length(text).to_numpy() > 0 for text in texts], axis=0)
+        filled[0] &= not header
+        frame = pa.table(texts, names=list(map(str, columns))).filter(filled).to_pandas()
+        return frame.set_axis(columns, axis=1).set_axis(np.concatenate(lines)[filled])
+
+    @contextmanager
+    def _open(self) -> Iterator[IO[bytes]]:
+        try:
+            if self._content is None and Path(self._location).is_fifo():
+                # A pipe can be read only once.
+                self._content = Path(self._location).read_bytes()
+            if self._content is not None:
+                yield io.BytesIO(self._content)
+                return
+            from fsspec.core import url_to_fs
+
+            files, path = url_to_fs(self._location)
+            with files.open(path, compression="infer") as stream:
+                yield stream
+        except FileNotFoundError:
+            raise DistgenError(
+                f"{self.name} does not exist. Check the path given to {self.option}."
+            ) from None
+        except (UnicodeError, csv.Error, pa.ArrowInvalid):
+            raise DistgenError(
+                f"{self.name} is neither UTF-8 text nor a whole Parquet file. Save it as tab-separated text "
+                "or CSV, in UTF-8. If it is compressed, its name must end in .gz."
+            ) from None
+        except (OSError, EOFError, ImportError, ValueError, zlib.error) as error:
+            cause = without_credentials(getattr(error, "strerror", None) or str(error))
+            raise DistgenError(
+                f"Cannot read {self.name}: {cause}. Check the file given to {self.option}."
+            ) from None
+
+
+def write_table(frame: pd.DataFrame, path: str | os.PathLike[str]) -> None:
+    """Write tab-separated text with a header, and NA for a missing value. Named index levels come first.
+
+    FID and IID are written as they are. Other text that a spreadsheet would run as a formula gets a
+    leading apostrophe.
+    """
+    if any(frame.index.names):
+        frame = frame.reset_index()
+    with Path(path).open("wb") as stream:
+        stream.write("\t".join(_written(pd.Series(frame.columns.map(str))).to_pylist()).encode() + b"\n")
+        for start in range(0, len(frame), 1 << 18):
+            cells = [_written(column) for _, column in frame.iloc[start : start + (1 << 18)].items()]
+            stream.write(_join(pc.binary_join_element_wise(*cells, _scalar("\t")), "\n"))
+            stream.write(b"\n")
+
+
+def as_text(column: pd.Series | pd.Index) -> pa.Array:
+    """Any column as text without padding: "7" for 7.0, and "" for a missing value."""
+    return pc.utf8_trim(_cast_to_text(column).fill_null(""), delimited.PADDING)
+
+
+def fingerprint(frame: pd.DataFrame) -> str:
+    """A digest of the cells, which changes when any of them does."""
+    digest = hashlib.sha256()
+    for _, column in frame.items():
+        digest.update(column.to_numpy().tobytes() if column.dtype == float else _join(as_text(column), "\n"))
+        digest.update(b"\0")
+    return digest.hexdigest()[:16]
+
+
+def without_credentials(text: str) -> str:
+    """Strip the user, password and query from each URL in `text`."""
+    return re.sub(r"(?<=://)(?:[^/\s]*@)?([^?\s]*)(?:\?\S*)?", r"\1", text)
+
+
+def examples(items: Iterable[Any], limit: int = 3) -> str:
+    """The first few items, quoted, for a message."""
+    shown = [repr(str(item)[:60]) for item in islice(items, limit + 1)]
+    return ", ".join(shown[:limit]) + (", …" if len(shown) > limit else "")
+
+
+def _plain_frame(source: pd.DataFrame | pd.Series | pd.Index) -> pd.DataFrame:
+    """A DataFrame with its IDs in columns, also where the index held them."""
+    if isinstance(source, pd.Index):
+        return source.to_frame(index=False)
+    frame = source.to_frame() if isinstance(source, pd.Series) else source
+    index = frame.index
+    if not any(index.names):
+        if pd.api.types.is_numeric_dtype(index.dtype) or index.nlevels > 2 or "IID" in frame.columns:
+            return frame
+        index = index.set_names(["FID", "IID"][-index.nlevels :])
+    ids = index.to_frame(index=False).drop(columns=frame.columns, errors="ignore")
+    return pd.concat([ids, frame.reset_index(drop=True)], axis=1)
+
+
+def _cast_to_text(column: pd.Series | pd.Index) -> pa.Array:
+    if isinstance(column.dtype, pd.CategoricalDtype):
+        return _cast_to_text(column.dtype.categories).take(
+            pa.array(column.array.codes, mask=np.asarray(column.isna()))
+        )
+    try:
+        cells = pa.array(column, from_pandas=True)
+        if pa.types.is_float64(cells.type) and pc.all(pc.equal(cells, pc.floor(cells))).as_py():
+            # Whole numbers keep their digits, so that an ID never comes out as 1e+10.
+            cells = cells.cast(pa.int64())
+        cells = cells.cast(pa.large_string())
+    except (pa.ArrowException, OverflowError):
+        cells = pa.array([str(cell) for cell in column], pa.large_string(), mask=np.asarray(column.isna()))
+    return cells.combine_chunks() if isinstance(cells, pa.ChunkedArray) else cells
+
+
+def _written(column: pd.Series) -> pa.Array:
+    text = _cast_to_text(column)
+    if not pd.api.types.is_numeric_dtype(column.dtype):
+        if column.name not in ("FID", "IID"):
+            text = pc.replace_substring_regex(text, r"^([=@].|[-+].*[^\d.eE+-])", r"'\1")
+        awkward = pc.match_substring_regex(text, r'^"|[\t\r\n]')
+        if pc.any(awkward).as_py():
+            quote = _scalar('"')
+            quoted = pc.binary_join_element_wise(
+                quote, pc.replace_substring(text, '"', '""'), quote, _scalar("")
+            )
+            text = pc.if_else(awkward, quoted, text)
+    return text.fill_null("NA")
+
+
+def _scalar(text: str) -> pa.Scalar:
+    return pa.scalar(text, pa.large_string())
+
+
+def _join(text: pa.Array, separator: str) -> pa.Buffer:
+    whole = pa.LargeListArray.from_arrays([0, len(text)], text)
+    return pc.binary_join(whole, _scalar(separator))[0].as_buffer()
