@@ -28,7 +28,7 @@ def lay_out_genome(
         )
     chromosome, span, is_gene = _segments(n_genes, rng)
     in_genes = max(n_genes, round(design.genic * n_variants))
-    count = np.zeros(len(length), np.int64)
+    count = np.zeros(len(span), np.int64)
     count[is_gene] = 1 + rng.multinomial(in_genes - n_genes, span[is_gene] / span[is_gene].sum())
     count[~is_gene] = rng.multinomial(n_variants - in_genes, span[~is_gene] / span[~is_gene].sum())
     length = np.maximum(np.ceil(span).astype(np.int64), count)
