@@ -11,6 +11,7 @@ _PUBLIC = {
     "DistgenError": "distgen.errors",
     "KNN": "distgen.knn.estimator",
     "Runtime": "distgen.runtime",
+    "cohort_for": "distgen.workflows.predicting",
     "import_genotypes": "distgen.workflows.importing",
     "info": "distgen.workflows.describing",
     "load": "distgen.workflows.loading",

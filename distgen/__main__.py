@@ -1,0 +1,3 @@
+from distgen.cli import main
+
+main()

@@ -1,0 +1,39 @@
+"""The command line. It parses, calls the public API and prints. Nothing slow is imported until a command runs."""
+
+from typing import Annotated
+
+import typer
+
+import distgen
+from distgen.cli import data, models, simulate
+from distgen.cli.command import as_command, exit_cleanly_when_terminated
+
+app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
+
+app.command("import")(as_command(data.import_))
+app.command("info")(as_command(data.info))
+app.command("split")(as_command(data.split))
+app.command("simulate")(as_command(simulate.simulate))
+app.command("kernel")(as_command(data.kernel))
+app.command("knn")(as_command(models.knn))
+app.command("predict")(as_command(models.predict))
+
+
+def _print_version(asked: bool) -> None:
+    if asked:
+        typer.echo(f"distgen {distgen.__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _top(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_print_version, help="Print the version.")
+    ] = False,
+) -> None:
+    """Predict traits from genotypes at biobank scale, and explain the prediction."""
+
+
+def main() -> None:
+    exit_cleanly_when_terminated()
+    app(prog_name="distgen")

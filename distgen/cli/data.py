@@ -1,0 +1,102 @@
+"""The commands that look at and prepare data."""
+
+import json
+from typing import Annotated
+
+import typer
+
+import distgen
+from distgen.cli.options import (
+    DesignOptions,
+    Filters,
+    Geno,
+    Missing,
+    Overwrite,
+    Precision,
+    Seed,
+    TraitOptions,
+    option,
+)
+from distgen.cli.printing import print_section
+from distgen.report.tables import Section, left_out_section, number
+
+
+def import_(
+    sources: Annotated[
+        list[str], typer.Argument(metavar="SRC...", help="PLINK prefixes, or a glob of them.")
+    ],
+    out: Annotated[str, option(None, "STORE", "The store to write.")],
+    overwrite: Overwrite = False,
+) -> None:
+    """Copy genotypes into one VCF Zarr store."""
+    counts = distgen.import_genotypes(sources, out, overwrite=overwrite)
+    typer.echo(f"Wrote {counts['samples']:,} samples and {counts['variants']:,} variants to {out}")
+    for note in counts.get("notes", []):
+        typer.echo(note)
+
+
+def info(
+    geno: Geno,
+    filters: Filters,
+    as_json: Annotated[bool, option(None, None, "Print JSON instead.", "--json")] = False,
+) -> None:
+    """Describe genotypes: their size, missing calls, frequencies and traits."""
+    found = distgen.info(geno, **vars(filters))
+    if as_json:
+        typer.echo(json.dumps(found, indent=2))
+        return
+    typer.echo(
+        f"{found['samples']:,} samples and {found['variants']:,} variants, of which {found['usable_variants']:,} "
+        f"are usable. {found['missing_rate']:.2%} of calls are missing."
+    )
+    chromosomes = [[name, number(count)] for name, count in found["chromosomes"].items()]
+    print_section(Section("Chromosomes", ["chromosome", "variants"], chromosomes))
+    spectrum = [
+        [f"{row['from']:g} to {row['to']:g}", number(row["variants"])] for row in found["maf_spectrum"]
+    ]
+    print_section(Section("Minor allele frequency", ["range", "variants"], spectrum))
+    traits = [[trait["name"], trait["kind"] or "unusable", number(trait["n"])] for trait in found["traits"]]
+    print_section(Section("Traits in the .fam", ["trait", "kind", "people"], traits))
+    print_section(left_out_section(found))
+
+
+def split(
+    geno: Geno,
+    out: Annotated[str, option(None, "FILE", "The table to write, as --split reads it.")],
+    trait: TraitOptions,
+    design: DesignOptions,
+    filters: Filters,
+    test: Annotated[float, option(None, "FRACTION", "The share of people in the test set.")] = 0.2,
+    validation: Annotated[float, option(None, "FRACTION", "The share in the validation set.")] = 0.0,
+    seed: Seed = 0,
+    overwrite: Overwrite = False,
+) -> None:
+    """Deal people into training, validation and test sets, stratified by the trait."""
+    cohort = distgen.Cohort(geno, **vars(trait), **vars(design), **vars(filters))
+    counts = distgen.write_split(
+        cohort, out, test=test, validation=validation, seed=seed, overwrite=overwrite
+    )
+    typer.echo(f"Wrote {out}: " + ", ".join(f"{count:,} {name}" for name, count in counts.items() if count))
+    print_section(left_out_section(cohort.provenance(listed=True)))
+
+
+def kernel(
+    geno: Geno,
+    out: Annotated[str, option(None, "PREFIX", "Writes PREFIX.grm.bin, .grm.N.bin and .grm.id.")],
+    filters: Filters,
+    kind: Annotated[
+        str, option("Kernel", "product", "product is the genetic relationship matrix.")
+    ] = "product",
+    missing: Missing = "mean",
+    precision: Precision = "auto",
+    overwrite: Overwrite = False,
+) -> None:
+    """Compute a kernel, and write it in GCTA's format."""
+    cohort = distgen.Cohort(geno, **vars(filters))
+    done = distgen.write_kernel(
+        cohort, out, kind=kind, missing=missing, precision=precision, overwrite=overwrite
+    )
+    typer.echo(
+        f"Wrote the kernel of {done['samples']:,} samples and {done['variants']:,} variants to {out}.grm.bin"
+    )
+    print_section(left_out_section(done))

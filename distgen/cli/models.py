@@ -1,0 +1,96 @@
+"""The commands that fit and apply models."""
+
+from typing import Annotated
+
+import typer
+
+import distgen
+from distgen.cli.command import command_line
+from distgen.cli.options import (
+    Covar,
+    DesignOptions,
+    Filters,
+    Grm,
+    Missing,
+    OptionalGeno,
+    OutFolder,
+    Overwrite,
+    Precision,
+    RunOptions,
+    TraitOptions,
+    option,
+)
+from distgen.cli.printing import print_run
+from distgen.errors import DistgenError
+
+
+def knn(
+    *,
+    geno: OptionalGeno = None,
+    grm: Grm = None,
+    run: RunOptions,
+    degree: Annotated[int, option("Model", "1|2|3", "The highest power of the kernel. 1 is GBLUP.")] = 2,
+    method: Annotated[
+        str, option("Model", "iterated|minque0|minque1", "iterated converges to REML.")
+    ] = "iterated",
+    unconstrained: Annotated[
+        bool, option("Model", None, "Allow negative components.", "--unconstrained")
+    ] = False,
+    batches: Annotated[int, option("Model", "B", "Estimate the components within B random groups.")] = 1,
+    prevalence: Annotated[
+        float | None,
+        option("Model", "FRACTION", "The population's share of cases, for liability heritability."),
+    ] = None,
+    max_iterations: Annotated[int, option("Model", "N", "More steps than this are an error.")] = 100,
+    missing: Missing = "mean",
+    precision: Precision = "auto",
+    trait: TraitOptions,
+    design: DesignOptions,
+    filters: Filters,
+) -> None:
+    """Fit a kernel neural network: variance components, heritability and predictions."""
+    cohort = distgen.Cohort(geno or None, grm=_only(grm), **vars(trait), **vars(design), **vars(filters))
+    model = distgen.KNN(
+        degree,
+        method=method,
+        constrained=not unconstrained,
+        batches=batches,
+        missing=missing,
+        precision=precision,
+        prevalence=prevalence,
+        max_iterations=max_iterations,
+        seed=run.seed,
+    )
+    print_run(distgen.run(model, cohort, **vars(run), command=command_line()), run.out)
+
+
+def predict(
+    *,
+    run: Annotated[str, typer.Argument(metavar="RUN", help="A run folder, or a saved model.")],
+    geno: OptionalGeno = None,
+    grm: Grm = None,
+    out: OutFolder,
+    match: Annotated[str, option(None, "position|id", "How to find the model's variants.")] = "position",
+    training: Annotated[
+        str | None, option(None, "GENO", "Where a kernel model's training genotypes are, if they moved.")
+    ] = None,
+    overwrite: Overwrite = False,
+    covar: Covar = None,
+    trait: TraitOptions,
+    filters: Filters,
+) -> None:
+    """Apply a fitted model to new people, and score it if they have the trait."""
+    model = distgen.load(run, training=training)
+    cohort = distgen.cohort_for(
+        model, geno or None, grm=_only(grm), covar=covar, **vars(trait), **vars(filters)
+    )
+    print_run(
+        distgen.run_prediction(model, cohort, out, match=match, overwrite=overwrite, command=command_line()),
+        out,
+    )
+
+
+def _only(prefixes: list[str] | None) -> str | None:
+    if prefixes and len(prefixes) > 1:
+        raise DistgenError(f"--grm was given {len(prefixes)} times, and a model takes one kernel. Give one.")
+    return prefixes[0] if prefixes else None

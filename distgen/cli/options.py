@@ -1,0 +1,95 @@
+"""Options that several commands share, declared once, in groups.
+
+A command takes a whole group as one parameter, annotated with the group's class. Field names are the
+keywords of the Python API.
+"""
+
+from dataclasses import dataclass
+from typing import Annotated, Any
+
+from typer import Argument, Option
+
+
+def option(panel: str | None, metavar: str | None, text: str, *names: str) -> Any:
+    return Option(*names, help=text, metavar=metavar, rich_help_panel=panel)
+
+
+class Group:
+    """The base of every group of options."""
+
+
+_GENO = "A VCF Zarr store, a PLINK prefix, or a glob of filesets, one per chromosome."
+Geno = Annotated[list[str], Argument(metavar="GENO", help=_GENO)]
+OptionalGeno = Annotated[list[str] | None, Argument(metavar="[GENO]", help=_GENO)]
+Grm = Annotated[
+    list[str] | None, option(None, "PREFIX", "A finished kernel in GCTA's format, instead of GENO.")
+]
+OutFolder = Annotated[str, option(None, "DIR", "The folder to write.")]
+Overwrite = Annotated[bool, option(None, None, "Replace an earlier result.", "--overwrite")]
+Seed = Annotated[int, Option(min=0, metavar="N", help="Makes every random choice repeat.")]
+Missing = Annotated[
+    str,
+    option(
+        "Kernel",
+        "mean|pairwise",
+        "Give a missing call the mean, or divide by the calls in common as GCTA does.",
+    ),
+]
+Precision = Annotated[
+    str,
+    option(
+        "Kernel", "auto|fast|full", "fast: int8 products and random traces. auto: full where that is cheap."
+    ),
+]
+Covar = Annotated[list[str] | None, option("Covariates", "FILE", "A table of covariates. May be repeated.")]
+
+
+@dataclass
+class Filters(Group):
+    keep: Annotated[list[str] | None, option("Filters", "FILE", "Keep only these people.")] = None
+    remove: Annotated[list[str] | None, option("Filters", "FILE", "Leave out these people.")] = None
+    extract: Annotated[list[str] | None, option("Filters", "FILE", "Keep only these variant IDs.")] = None
+    exclude: Annotated[list[str] | None, option("Filters", "FILE", "Leave out these variant IDs.")] = None
+
+
+@dataclass
+class TraitOptions(Group):
+    pheno: Annotated[str | None, option("Trait", "FILE", "A table of traits. By default, the .fam.")] = None
+    trait: Annotated[str | None, option("Trait", "NAME|NUMBER", "The column to use.")] = None
+    na: Annotated[
+        list[str] | None, option("Trait", "VALUE", "Also means missing. COLUMN=VALUE for one column.")
+    ] = None
+    case: Annotated[str | None, option("Trait", "VALUE", "The value that marks a case.")] = None
+    quantitative: Annotated[
+        bool, option("Trait", None, "Read the trait as numbers even if it looks binary.", "--quantitative")
+    ] = False
+
+
+@dataclass
+class DesignOptions(Group):
+    transform: Annotated[str | None, option("Trait", "rank-normal", "Fitted on the training people.")] = None
+    covar: Covar = None
+    covar_name: Annotated[
+        list[str] | None,
+        option("Covariates", "NAMES", "Columns or globs; from --pheno if there is no --covar."),
+    ] = None
+    categorical: Annotated[list[str] | None, option("Covariates", "NAMES", "Columns of numeric codes.")] = (
+        None
+    )
+
+
+@dataclass
+class RunOptions(Group):
+    out: OutFolder
+    test: Annotated[float, option("Held-out people", "FRACTION", "Hold out this share, stratified.")] = 0.0
+    split: Annotated[str | None, option("Held-out people", "FILE", "IDs with a column `set`.")] = None
+    seed: Seed = 0
+    overwrite: Overwrite = False
+
+
+@dataclass
+class Resources(Group):
+    threads: Annotated[int | None, option("Resources", "N", "By default, every core.")] = None
+    memory: Annotated[str | None, option("Resources", "SIZE", "Such as 8GB. By default, the machine's.")] = (
+        None
+    )

@@ -1,0 +1,155 @@
+"""Decides which variants take the int8 product, and keeps its error within the contract.
+
+A variant's weight 1/(2p(1 − p)) is written as scale · a · b, with small integers a and b and one scale
+for a block of variants. The block's share of the kernel is then an exact integer product of a·(g − 1)
+with b·(g − 1), centred afterwards. Error comes from rounding the weight, and from rounding the mean
+that stands in for a missing call. It is measured against float64 on a sample of entries, and the
+blocks that would add too much take a float32 product instead.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from distgen.kernels.operator import Array, Indices
+from distgen.kernels.standardized import Standardized
+from distgen.ops.expand import expand_samples
+from distgen.ops.int8 import choose_factors
+from distgen.ops.packed import MISSING, Packed
+from distgen.runtime import current_runtime
+
+BLOCK_VARIANTS = 4096
+
+# The contract, relative to √(K_ii·K_kk), is 2e-5 rms and 5e-4 anywhere. A sample needs a margin.
+_SAMPLED_RMS = 1.3e-5
+_SAMPLED_MAX = 1.5e-4
+# What one variant may add to any entry, sampled or not.
+_VARIANT_MAX = 1.5e-4
+# A few rare variants can make up most of an entry between relatives, so their weights do not average out.
+_RARE_WEIGHT = 50.0
+_RARE_WEIGHT_ERROR = 4e-4
+_RANDOM_SAMPLES = 96
+_FRAGILE_SAMPLES = 16
+
+
+@dataclass(frozen=True)
+class Operand:
+    """One side of an int8 product: the integer for each code, and each variant's mean on that scale."""
+
+    levels: NDArray[np.int8]
+    means: Array
+
+
+@dataclass(frozen=True)
+class IntegerBlock:
+    """Variants, counted from the start of their slab, that share one scale."""
+
+    variants: Indices
+    scale: float
+    left: Operand
+    right: Operand
+
+
+class Rounding:
+    """Plans the product of `rows` with `columns`, slab by slab, in order."""
+
+    def __init__(self, rows: Standardized, columns: Standardized) -> None:
+        self._rows, self._columns = rows, columns
+        (self._row_sample, row_shares), (self._column_sample, column_shares) = _sample(rows), _sample(columns)
+        self._shares = np.outer(row_shares, column_shares)
+        norms = np.outer(rows.squared_norms[self._row_sample], columns.squared_norms[self._column_sample])
+        self._to_relative = 1 / np.sqrt(np.maximum(norms, 1e-300))
+        if rows is columns:
+            np.fill_diagonal(self._to_relative, 0)  # the diagonal is computed apart, in float64
+        self._error = np.zeros_like(self._shares)
+        self._smallest_norm = max(min(rows.squared_norms.min(), columns.squared_norms.min()), 1e-300)
+        self._missing_rates = np.maximum(_missing_rates(rows), _missing_rates(columns))
+
+    def plan(self, span: slice, row_slab: Packed, column_slab: Packed) -> tuple[list[IntegerBlock], Indices]:
+        """The int8 blocks of the variants in `span`, and the variants that are left for float32."""
+        candidates = self._blocks(span)
+        errors = current_runtime().map(
+            lambda block: self._sampled_error(block, span.start, row_slab, column_slab), candidates
+        )
+        accepted = []
+        # Independent errors add in squares, so the budget grows with the root of the variants done.
+        budget = np.sqrt(span.stop / self._rows.n_variants)
+        for block, error in zip(candidates, errors, strict=True):
+            total = self._error + error
+            rms = np.sqrt(np.vdot(self._shares, total**2))
+            if rms <= _SAMPLED_RMS * budget and np.abs(total).max() <= _SAMPLED_MAX * budget:
+                accepted.append(block)
+                self._error = total
+        is_left = np.ones(span.stop - span.start, bool)
+        for block in accepted:
+            is_left[block.variants] = False
+        return accepted, np.flatnonzero(is_left)
+
+    def _blocks(self, span: slice) -> list[IntegerBlock]:
+        """Common variants first, since they cost the least error for the time that they save."""
+        weights, missing_rates = self._rows.weights[span], self._missing_rates[span]
+        shifted_means = 2 * self._rows.frequencies[span] - 1
+        limits = np.where(weights > _RARE_WEIGHT, _RARE_WEIGHT_ERROR, np.inf)
+        exponents, left, right = choose_factors(weights, shifted_means, missing_rates, limits).T
+        weight_error = np.abs(2.0**exponents * left * right / weights - 1)
+        mean_error = (missing_rates > 0) * np.maximum(
+            _rounding_error(left, shifted_means), _rounding_error(right, shifted_means)
+        )
+        # The worst case is the smallest diagonal entry, met with a homozygote of the minor allele.
+        largest_norm = np.maximum(self._smallest_norm, 4 * weights)
+        worst = 4 * weights * weight_error / largest_norm
+        worst += 2 * weights * mean_error / np.sqrt(self._smallest_norm * largest_norm)
+        safe = (left > 0) & (worst <= _VARIANT_MAX)
+        blocks = []
+        for exponent in np.unique(exponents[safe]):
+            for variants in split_evenly(np.flatnonzero(safe & (exponents == exponent)), BLOCK_VARIANTS):
+                operands = [
+                    _operand(side.dosages[span][variants], factors[variants])
+                    for side, factors in ((self._rows, left), (self._columns, right))
+                ]
+                blocks.append(IntegerBlock(variants, 2.0**exponent, *operands))
+        return blocks
+
+    def _sampled_error(
+        self, block: IntegerBlock, offset: int, row_slab: Packed, column_slab: Packed
+    ) -> Array:
+        def rounded_and_exact(
+            side: Standardized, slab: Packed, operand: Operand, sample: Indices
+        ) -> list[Array]:
+            tables = (operand.levels - operand.means[:, None], side.levels[offset + block.variants])
+            return [expand_samples(slab, block.variants, table, sample) for table in tables]
+
+        left, exact_left = rounded_and_exact(self._rows, row_slab, block.left, self._row_sample)
+        right, exact_right = rounded_and_exact(self._columns, column_slab, block.right, self._column_sample)
+        return (block.scale * (left.T @ right) - exact_left.T @ exact_right) * self._to_relative
+
+
+def split_evenly(variants: Indices, largest: int) -> list[Indices]:
+    return np.array_split(variants, -(-len(variants) // largest)) if len(variants) else []
+
+
+def _operand(dosages: Array, factors: Indices) -> Operand:
+    # Centring on one copy keeps every level within int8 for factors up to 127.
+    scaled = (dosages - 1) * factors[:, None]
+    return Operand(np.rint(scaled).astype(np.int8), scaled[:, MISSING].copy())
+
+
+def _rounding_error(factors: Indices, shifted_means: Array) -> Array:
+    scaled = factors * shifted_means
+    return np.abs(np.rint(scaled) - scaled) / np.maximum(factors, 1)
+
+
+def _missing_rates(side: Standardized) -> Array:
+    return side.genotypes.counts[:, MISSING] / side.n_samples
+
+
+def _sample(side: Standardized) -> tuple[Indices, Array]:
+    """Samples to check, and the share of all samples that each stands for.
+
+    Those with the smallest diagonal entries, who have the fewest calls, are always among them.
+    """
+    fragile, others = np.split(np.argsort(side.squared_norms, kind="stable"), [_FRAGILE_SAMPLES])
+    drawn = np.random.default_rng(0).permutation(np.sort(others))[:_RANDOM_SAMPLES]
+    counts = np.concatenate([np.ones(len(fragile)), np.full(len(drawn), len(others) / max(len(drawn), 1))])
+    return np.concatenate([fragile, drawn]), counts / side.n_samples

@@ -1,0 +1,102 @@
+"""Standardised genotypes, Z, which are never expanded whole."""
+
+from functools import cached_property
+from typing import Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from distgen.data.cohort import Cohort
+from distgen.data.genotypes import Genotypes
+from distgen.errors import DistgenError
+from distgen.kernels.operator import Array, Indices
+from distgen.ops.expand import sum_by_sample, sum_by_variant
+from distgen.ops.packed import DOSAGE_OF_CODE, MISSING, Packed, packed_width
+from distgen.runtime import current_runtime
+
+# Partial sums take this many vectors whatever the number of variants, and add up alike on any thread count.
+_SHARES = 64
+
+
+class Standardized:
+    """z = (g − 2p)/√(2p(1 − p)), and 0 for a missing call.
+
+    Args:
+        genotypes: The calls.
+        frequencies: p for each variant, strictly between 0 and 1.
+        swapped: True where `genotypes` count the other allele than the one that p is the frequency of.
+    """
+
+    def __init__(
+        self, genotypes: Genotypes, frequencies: Array, swapped: NDArray[np.bool_] | None = None
+    ) -> None:
+        self.genotypes = genotypes
+        self.frequencies = frequencies
+        self.swapped = np.zeros(len(frequencies), bool) if swapped is None else swapped
+        self.n_samples, self.n_variants = genotypes.n_samples, genotypes.n_variants
+        self.weights = 1 / (2 * frequencies * (1 - frequencies))
+
+    @classmethod
+    def of(cls, cohort: Cohort) -> Self:
+        """A cohort's usable variants, at its own frequencies."""
+        if cohort.genotypes is None:
+            raise DistgenError("This needs genotypes, and a finished kernel (--grm) holds none.")
+        return cls(cohort.genotypes, cohort.frequencies)
+
+    def select_samples(self, samples: Indices) -> "Standardized":
+        return Standardized(self.genotypes.select(samples=samples), self.frequencies, self.swapped)
+
+    @cached_property
+    def dosages(self) -> Array:
+        """For each variant, the count that each 2-bit code stands for. A missing call stands for the mean."""
+        table = np.where(self.swapped[:, None], 2 - DOSAGE_OF_CODE, DOSAGE_OF_CODE)
+        table[:, MISSING] = 2 * self.frequencies
+        return table
+
+    @cached_property
+    def levels(self) -> Array:
+        """For each variant, z of each 2-bit code."""
+        return (self.dosages - 2 * self.frequencies[:, None]) * np.sqrt(self.weights)[:, None]
+
+    @cached_property
+    def squared_norms(self) -> Array:
+        """Σ z² for each sample."""
+        return self._sum_by_sample(self.levels**2)
+
+    def multiply(self, effects: Array) -> Array:
+        """Z @ effects: one number for each sample."""
+        return self._sum_by_sample(self.levels * effects[:, None])
+
+    def multiply_transposed(self, weights: Array) -> Array:
+        """Z' @ weights: one number for each variant."""
+        levels = self.levels
+
+        def weigh(block: tuple[int, int]) -> Array:
+            return sum_by_variant(self.genotypes.read(*block), levels[slice(*block)], weights)
+
+        return np.concatenate(current_runtime().map(weigh, self.genotypes.blocks()))
+
+    def read(self, span: slice) -> Packed:
+        """The packed calls of a long run of variants, read in parallel."""
+        slab = np.empty((span.stop - span.start, packed_width(self.n_samples)), np.uint8)
+
+        def copy(block: tuple[int, int]) -> None:
+            start, stop = max(block[0], span.start), min(block[1], span.stop)
+            slab[start - span.start : stop - span.start] = self.genotypes.read(start, stop)
+
+        blocks = self.genotypes.blocks()
+        current_runtime().map(
+            copy, [block for block in blocks if block[0] < span.stop and block[1] > span.start]
+        )
+        return slab
+
+    def _sum_by_sample(self, levels: Array) -> Array:
+        blocks = self.genotypes.blocks()
+
+        def add_share(share: int) -> Array:
+            total = np.zeros(self.n_samples)
+            for start, stop in blocks[share::_SHARES]:
+                total += sum_by_sample(self.genotypes.read(start, stop), levels[start:stop], self.n_samples)
+            return total
+
+        return np.sum(current_runtime().map(add_share, range(min(_SHARES, len(blocks)))), axis=0)

@@ -1,0 +1,138 @@
+"""The solver at scale: preconditioned conjugate gradients, with traces from random probes."""
+
+from collections.abc import Callable, Iterator
+
+import numpy as np
+
+from distgen.errors import ConvergenceError
+from distgen.kernels.operator import Array, Indices
+from distgen.knn.preconditioner import Preconditioner
+from distgen.knn.solver import FixedEffects, NotPositiveDefinite, Solver
+from distgen.knn.terms import Terms
+
+# With the trait these make 48 columns, a width that BLAS likes. They add about 2% to the sampling variance.
+_FIRST_PROBES = 47
+_MOST_PROBES = 1600
+_MOST_STEPS = 1000
+# The preconditioner costs about this many steps, so it is built once a solve has taken as many.
+_STEPS_WITHOUT_PRECONDITIONER = 14
+_ROUGH_TOLERANCE = 1e-2
+_FINAL_TOLERANCE = 1e-5
+
+
+class ConjugateSolver(Solver):
+    """Needs only products with the terms. Each pass over the kernel advances a whole block of vectors."""
+
+    exact = False
+
+    def __init__(self, terms: Terms, design: Array, trait: Array, *, seed: np.random.SeedSequence) -> None:
+        super().__init__(terms, design, trait)
+        self._random = np.random.default_rng(seed)
+        self._probes = self._draw(_FIRST_PROBES)
+        self._probe_products: Array | None = None
+        self._solutions: dict[str, Array] = {}
+        self._preconditioner: Preconditioner | None = None
+        # A relative error ε moves an estimate by at most about ε·√n standard errors.
+        self._tolerance = min(1e-3, 0.03 / np.sqrt(terms.n_samples))
+
+    def set_components(self, theta: Array) -> None:
+        self._theta = theta
+
+    def solve(self, vectors: Array, *, rough: bool = False, memory: str | None = None) -> Array:
+        start = self._solutions.get(memory) if memory else None
+        tolerance = _ROUGH_TOLERANCE if rough else self._tolerance
+        solution = self._iterate(vectors, self.fixed.remove, tolerance, start)
+        if memory:
+            self._solutions[memory] = solution
+        return solution
+
+    def solve_trait_with_traces(self) -> tuple[Array, Array]:
+        if self._probe_products is None:
+            self._probe_products = self.terms.each(self._probes)
+        solved = self.solve(np.column_stack([self.trait, self._probes]), memory="traces")
+        return solved[:, 0], np.einsum("ib,rib->br", solved[:, 1:], self._probe_products)
+
+    def probes(self, most: int | None = None) -> Iterator[Array]:
+        probes = self._probes[:, :most]
+        yield probes / np.sqrt(probes.shape[1])
+
+    def add_probes(self) -> bool:
+        extra = self._probes.shape[1] + 1
+        if 2 * extra > _MOST_PROBES:
+            return False
+        self._probes, self._probe_products = np.hstack([self._probes, self._draw(extra)]), None
+        if "traces" in self._solutions:
+            self._solutions["traces"] = np.pad(self._solutions["traces"], ((0, 0), (0, extra)))
+        return True
+
+    def solve_trait_by_fold(self, folds: list[Indices]) -> Array:
+        everybody = np.arange(self.terms.n_samples)
+        kept = [everybody, *(np.delete(everybody, fold) for fold in folds)]
+        spans = [FixedEffects(self.design[rows]) for rows in kept]
+
+        def project(vectors: Array) -> Array:
+            projected = np.zeros_like(vectors)
+            for column, (rows, span) in enumerate(zip(kept, spans, strict=True)):
+                projected[rows, column] = span.remove(vectors[rows, column])
+            return projected
+
+        traits = np.tile(self.trait[:, None], len(kept))
+        if folds:
+            traits = self._iterate(traits, project, self._tolerance, None)
+        # Predictions rest on the first column alone, and one column costs much less than many.
+        start = traits[:, :1] if folds else None
+        traits[:, :1] = self._iterate(self.trait[:, None], self.fixed.remove, _FINAL_TOLERANCE, start)
+        return traits
+
+    def _draw(self, count: int) -> Array:
+        return self._random.choice([-1.0, 1.0], (self.terms.n_samples, count))
+
+    def _iterate(
+        self, targets: Array, project: Callable[[Array], Array], tolerance: float, start: Array | None
+    ) -> Array:
+        """Solve V x = targets, column by column, within the spaces that `project` keeps."""
+        residual = project(targets)
+        sizes = np.maximum(_dot(residual, residual), 1e-300)
+        solution = np.zeros_like(residual)
+        if start is not None:
+            # The best multiple of the start, since the scale of V may have changed.
+            product = project(self.terms.combined(self._theta, start))
+            length = _ratio(_dot(start, residual), _dot(start, product))
+            solution, residual = length * start, residual - length * product
+        direction, last_alignment = np.zeros_like(residual), np.zeros(len(sizes))
+        for step in range(_MOST_STEPS):
+            error = np.sqrt((_dot(residual, residual) / sizes).max())
+            if error <= tolerance:
+                return solution
+            if step == _STEPS_WITHOUT_PRECONDITIONER and self._preconditioner is None:
+                self._preconditioner = Preconditioner(self.terms, self.fixed, self._random)
+                last_alignment[:] = 0  # restarts the recurrence
+            guess = (
+                project(self._preconditioner.apply(self._theta, residual))
+                if self._preconditioner
+                else residual
+            )
+            alignment = _dot(residual, guess)
+            direction *= _ratio(alignment, last_alignment)
+            direction += guess
+            product = project(self.terms.combined(self._theta, direction))
+            curvature = _dot(direction, product)
+            if (curvature[alignment > 0] <= 0).any():
+                raise NotPositiveDefinite
+            length = _ratio(alignment, curvature)
+            solution += length * direction
+            residual -= length * product
+            last_alignment = alignment
+        raise ConvergenceError(
+            f"Conjugate gradients did not converge: after {_MOST_STEPS} steps the relative residual is "
+            f"{error:.1e}, and {tolerance:.0e} is needed. The covariance is close to singular. Remove "
+            "duplicate samples, lower --degree, or use --precision full."
+        )
+
+
+def _dot(first: Array, second: Array) -> Array:
+    return np.einsum("ik,ik->k", first, second)
+
+
+def _ratio(top: Array, bottom: Array) -> Array:
+    return np.divide(top, bottom, out=np.zeros_like(top), where=bottom > 0)

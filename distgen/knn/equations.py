@@ -1,0 +1,95 @@
+"""MINQUE's equations, F θ = u, pooled over groups of samples, and their solution within bounds."""
+
+from collections.abc import Sequence
+
+import numpy as np
+from scipy.linalg import cho_solve, solve_triangular
+from scipy.optimize import nnls
+
+from distgen.errors import DistgenError
+from distgen.kernels.operator import Array
+from distgen.knn.solver import Solver
+
+# Below this, the smallest pivot of the scaled equations is rounding noise.
+_SMALLEST_PIVOT = 1e-6
+# A prior that holds the kernel spreads a trace over many directions, so few probes fix its size.
+_SANDWICH_PROBES = 8
+
+
+def unweighted_equations(solvers: Sequence[Solver]) -> tuple[Array, Array]:
+    """F and u of MINQUE(0), where V = I. Both are exact at any size."""
+    matrices, targets = [], []
+    for solver in solvers:
+        basis = solver.fixed.basis
+        products = solver.terms.each(np.column_stack([solver.trait, basis]))
+        outer, inner = products[:, :, 1:], basis.T @ products[:, :, 1:]
+        matrices.append(solver.terms.gram() - 2 * _inner(outer, outer) + _inner(inner, inner))
+        targets.append(products[:, :, 0] @ solver.trait)
+    return np.sum(matrices, axis=0), np.sum(targets, axis=0)
+
+
+def weighted_equations(solvers: Sequence[Solver]) -> tuple[Array, Array]:
+    """Estimates of F, one for each probe or the one that is exact, and u, at the solvers' components."""
+    matrices, targets = [], []
+    for solver in solvers:
+        solved = solver.solve(solver.trait[:, None])
+        targets.append(solver.terms.each(solved)[:, :, 0] @ solved[:, 0])
+        parts = []
+        for probes in solver.probes():
+            solved = solver.solve(probes)
+            left = solver.solve_each(solver.terms.each(probes), solved, rough=False)
+            parts.append(np.einsum("rib,sib->brs", left, solver.terms.each(solved)))
+        shares = np.concatenate(parts)
+        matrices.append(shares.sum(axis=0, keepdims=True) if solver.exact else shares * len(shares))
+    estimates = np.sum(matrices, axis=0)
+    return (estimates + estimates.transpose(0, 2, 1)) / 2, np.sum(targets, axis=0)
+
+
+def target_covariance(solvers: Sequence[Solver], theta: Array, *, weighted: bool) -> Array:
+    """The covariance of u when the trait's components are `theta`: 2 tr(A_r V A_s V), with A_r = P H_r P."""
+
+    def quadratic_forms(solver: Solver, vectors: Array) -> Array:
+        if not weighted:
+            return solver.fixed.remove(solver.terms.each(solver.fixed.remove(vectors)))
+        solved = solver.solve(vectors, rough=True)
+        return solver.solve_each(solver.terms.each(solved), solver.solve(solved, rough=True), rough=True)
+
+    total = np.zeros((len(theta), len(theta)))
+    for solver in solvers:
+        for probes in solver.probes(_SANDWICH_PROBES if weighted else None):
+            left = [solver.terms.combined(theta, form) for form in quadratic_forms(solver, probes)]
+            total += _inner(np.stack(left), quadratic_forms(solver, solver.terms.combined(theta, probes)))
+    return total + total.T
+
+
+def minimise(matrix: Array, target: Array, lower: Array | None = None) -> Array:
+    """The θ ≥ `lower` that minimises θ'Fθ − 2u'θ."""
+    scales, factor = _factorise(matrix)
+    if lower is None:
+        return cho_solve((factor, True), target / scales) / scales
+    # With F = LL', that is the least-squares problem |L'θ − L⁻¹u|².
+    reduced = solve_triangular(factor, (target - matrix @ lower) / scales, lower=True)
+    size = np.linalg.norm(reduced) or 1.0
+    return lower + nnls(factor.T, reduced / size)[0] * size / scales
+
+
+def invert(matrix: Array) -> Array:
+    scales, factor = _factorise(matrix)
+    return cho_solve((factor, True), np.diag(1 / scales)) / scales[:, None]
+
+
+def _factorise(matrix: Array) -> tuple[Array, Array]:
+    if (matrix.diagonal() > 0).all():
+        scales = np.sqrt(matrix.diagonal())
+        scaled = matrix / np.outer(scales, scales)
+        if np.linalg.eigvalsh(scaled)[0] > _SMALLEST_PIVOT**2:
+            return scales, np.linalg.cholesky(scaled)
+    remedy = "Lower --degree, or" if len(matrix) > 2 else "Check the kernel, or"
+    raise DistgenError(
+        "The variance components cannot be told apart: on these samples one term of the covariance is a "
+        f"combination of the others. {remedy} use more samples and variants."
+    )
+
+
+def _inner(first: Array, second: Array) -> Array:
+    return first.reshape(len(first), -1) @ second.reshape(len(second), -1).T

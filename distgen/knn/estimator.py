@@ -1,0 +1,219 @@
+"""The kernel neural network as an estimator."""
+
+from dataclasses import asdict
+from numbers import Integral
+from typing import Any
+
+import pandas as pd
+
+from distgen.data.cohort import Cohort
+from distgen.errors import DistgenError, require_choice
+from distgen.kernels.gcta import read_gcta
+from distgen.kernels.operator import MAX_DEGREE, Array
+from distgen.kernels.precision import PRECISIONS
+from distgen.kernels.product import MISSING_RULES, product_kernel
+from distgen.kernels.standardized import Standardized
+from distgen.kernels.tiled import TiledKernel
+from distgen.knn.components import describe_components, liability_factor
+from distgen.knn.fitting import Blup, Problem, Settings
+from distgen.knn.kernel_part import KernelPart
+from distgen.knn.minque import METHODS
+from distgen.knn.terms import Terms
+from distgen.model.calibration import Calibration
+from distgen.model.estimator import Estimator, Prediction
+from distgen.model.saved import SavedModel
+from distgen.runtime import current_runtime
+from distgen.runtime.outputs import Location
+
+
+class KNN(Estimator):
+    """A kernel neural network (Hou et al., AIGen): a mixed model with covariance θ₁K + θ₂K∘K + … + θI.
+
+    Args:
+        degree: The highest Hadamard power of the kernel, 1 to 3. Degree 1 is GBLUP, or GREML.
+        method: "iterated" (REML), "minque0" or "minque1".
+        constrained: Whether to keep every component at or above zero.
+        batches: Estimate the components within this many random groups of samples. Prediction uses everybody.
+        missing: "mean" or "pairwise": how the kernel treats missing calls.
+        precision: "fast" (int8 kernel, random traces), "full" (float32 kernel, exact traces), or "auto".
+        prevalence: For a binary trait, the share of cases in the population, for heritability of the liability.
+        max_iterations: After this many steps an iterated fit is an error.
+        seed: For batches, folds and random probes.
+
+    Attributes:
+        components_: One row for each term: `variance`, `se`, `share`, `determined` and more.
+        heritability_: The share of K, as `estimate` and `se`.
+        fixed_effects_: The coefficients of the intercept and covariates.
+
+    Example:
+        >>> import distgen as dg
+        >>> train, test = dg.Cohort("cohort", pheno="traits.tsv").split(test=0.2)  # doctest: +SKIP
+        >>> dg.KNN(degree=2).fit(train).predict(test)  # doctest: +SKIP
+    """
+
+    kind = "knn"
+    title = "Kernel neural network"
+
+    def __init__(
+        self,
+        degree: int = 2,
+        *,
+        method: str = "iterated",
+        constrained: bool = True,
+        batches: int = 1,
+        missing: str = "mean",
+        precision: str = "auto",
+        prevalence: float | None = None,
+        max_iterations: int = 100,
+        seed: int = 0,
+    ) -> None:
+        self.degree = degree
+        self.method = method
+        self.constrained = constrained
+        self.batches = batches
+        self.missing = missing
+        self.precision = precision
+        self.prevalence = prevalence
+        self.max_iterations = max_iterations
+        self.seed = seed
+
+    @property
+    def components_(self) -> pd.DataFrame:
+        return pd.DataFrame(self.summary_["components"]).set_index("name")
+
+    @property
+    def heritability_(self) -> dict[str, float]:
+        return self.summary_["heritability"]
+
+    @property
+    def fixed_effects_(self) -> pd.Series:
+        return pd.Series(self.summary_["fixed_effects"], dtype=float)
+
+    def _fit(self, training: Cohort) -> None:
+        self._check_options(training)
+        inputs, binary = self.inputs_, self.inputs_.kind == "binary"
+        trait, design = inputs.observed(training), inputs.design.matrix(training.covariates)
+        settings = Settings(
+            self.degree,
+            self.method,
+            self.constrained,
+            self.batches,
+            self.precision,
+            self.max_iterations,
+            self.seed,
+        )
+        problem = Problem(design, trait, binary=binary, settings=settings)
+        genotypes, int8_variants = None, None
+        if training.grm is not None:
+            holder = read_gcta(training.grm, training.grm_rows)
+        else:
+            genotypes = Standardized.of(training)
+            product = product_kernel(genotypes, missing=self.missing, precision=self.precision)
+            holder, int8_variants = product.holder, product.int8_variants
+            del product  # frees the pairwise divisors
+        terms = Terms(TiledKernel(holder), self.degree)
+        estimate, blup = problem.solve(terms)
+
+        self._effects: Array | None = None
+        self._kernel_part: KernelPart | None = None
+        self._calibration: Calibration | None = None
+        self.refusal_ = self.cross_validated_ = None
+        if blup is None:
+            self.refusal_ = (
+                f"The {self.method} components leave the covariance singular or indefinite, so they give no "
+                "predictions. Fit again with --method iterated."
+            )
+        else:
+            self._prepare_prediction(training, genotypes, terms, estimate.theta, blup)
+            self._calibration = Calibration.fit(blup.cross_validated, trait) if binary else None
+            self.cross_validated_ = pd.Series(
+                self._link(blup.cross_validated), training.samples, name="predicted"
+            )
+        factor = liability_factor(self.prevalence, trait.mean()) if self.prevalence else None
+        self.summary_: dict[str, Any] = {
+            **describe_components(estimate, terms.spreads(), factor),
+            "log_likelihood": blup.log_likelihood if blup else None,
+            "fixed_effects": dict(zip(inputs.design.names, blup.beta.tolist(), strict=True)) if blup else {},
+            "solver": {
+                "traces": "exact" if problem.exact else "random probes",
+                "probes": estimate.probes,
+                "iterations": estimate.iterations,
+                "int8_variants": int8_variants,
+            },
+            "individual_level": self._kernel_part is not None,
+        }
+
+    def _prepare_prediction(
+        self, training: Cohort, genotypes: Standardized | None, terms: Terms, theta: Array, blup: Blup
+    ) -> None:
+        polynomial = theta[:-1].copy()
+        with current_runtime().stage("effects"):
+            if genotypes is not None and self.missing == "mean":
+                # K = ZZ'/m, so its part is a score over variants: exact, quick, and about no one person.
+                self._effects = (
+                    genotypes.multiply_transposed(blup.alpha) * polynomial[0] / genotypes.n_variants
+                )
+                polynomial[0] = 0
+            if polynomial.any():
+                part = self._kernel_part = KernelPart(
+                    training.samples, blup.alpha, polynomial, grm=training.grm
+                )
+                part.own_values = terms.kernel.multiply(polynomial[None], blup.alpha[:, None]).ravel()
+                if genotypes is not None:
+                    calls = part.genotypes = genotypes.genotypes
+                    part.url, part.fingerprint = calls.url, calls.fingerprint()
+
+    def _predict(self, cohort: Cohort, match: str) -> Prediction:
+        inputs, part = self.inputs_, self._kernel_part
+        scores = inputs.design.matrix(cohort.covariates) @ self.fixed_effects_.to_numpy()
+        if inputs.variants is None and cohort.grm is not None:
+            return Prediction(self._link(scores + (part.from_gcta(cohort.grm, cohort) if part else 0)))
+        aligned = inputs.align(cohort, match)
+        if self._effects is not None:
+            with current_runtime().stage("scoring"):
+                scores += aligned.genotypes.multiply(self._effects[aligned.present])
+        if part:
+            scores += part.from_genotypes(
+                aligned, inputs.variants, missing=self.missing, precision=self.precision
+            )
+        return Prediction(self._link(scores), len(aligned.present), aligned.counts)
+
+    def _link(self, scores: Array) -> Array:
+        return self._calibration.apply(scores) if self._calibration else scores
+
+    def _save(self, saved: SavedModel) -> None:
+        saved.values["calibration"] = asdict(self._calibration) if self._calibration else None
+        if self._effects is not None:
+            saved.arrays["effects"] = self._effects
+        if self._kernel_part:
+            self._kernel_part.save(saved)
+
+    def _restore(self, saved: SavedModel, training: Location | None) -> None:
+        calibration = saved.values["calibration"]
+        self._calibration = Calibration(**calibration) if calibration else None
+        self._effects = saved.arrays.get("effects")
+        self._kernel_part = KernelPart.restore(saved, training) if "alpha" in saved.arrays else None
+
+    def _check_options(self, training: Cohort) -> None:
+        require_choice("--degree", self.degree, range(1, MAX_DEGREE + 1))
+        require_choice("--method", self.method, METHODS)
+        require_choice("--missing", self.missing, MISSING_RULES)
+        require_choice("--precision", self.precision, PRECISIONS)
+        wholes = {"--degree": 1, "--batches": 1, "--max-iterations": 1, "--seed": 0}
+        for option, least in wholes.items():
+            value = getattr(self, option[2:].replace("-", "_"))
+            if not isinstance(value, Integral) or value < least:
+                raise DistgenError(f"{option} must be a whole number from {least} up, not {value!r}.")
+        trait, kind = self.inputs_.trait, self.inputs_.kind
+        if kind not in ("quantitative", "binary"):
+            raise DistgenError(f"knn fits quantitative and binary traits, and {trait} is {kind}. Recode it.")
+        if self.prevalence is not None and kind != "binary":
+            raise DistgenError(f"--prevalence is for a binary trait, and {trait} is {kind}. Drop the option.")
+        if self.prevalence is not None and not 0 < self.prevalence < 1:
+            raise DistgenError(
+                f"--prevalence must lie between 0 and 1, not {self.prevalence}. For 1%, give 0.01."
+            )
+        if training.grm is not None and self.missing != "mean":
+            raise DistgenError(
+                "--missing decides how a kernel is computed, and --grm gives a finished one. Drop it."
+            )

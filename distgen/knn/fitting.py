@@ -1,0 +1,151 @@
+"""One fit of a kernel to a trait: choose the solvers, estimate the components, and solve for prediction."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from distgen.data.splits import stratified_groups
+from distgen.errors import ConvergenceError, DistgenError
+from distgen.kernels.operator import Array, Indices
+from distgen.kernels.precision import factorising_is_cheap
+from distgen.knn.cholesky import CholeskySolver, cholesky_bytes
+from distgen.knn.conjugate import ConjugateSolver
+from distgen.knn.minque import RESIDUAL_FLOOR, Estimate, estimate_components, trait_variance
+from distgen.knn.solver import FixedEffects, NotPositiveDefinite, Solver
+from distgen.knn.terms import Terms
+from distgen.runtime import current_runtime
+
+FOLDS = 10
+
+# What an exact fit costs, in products of two n × n matrices.
+_EXACT_COST = {"iterated": 5, "minque0": 12, "minque1": 25}
+# Below this share of V's diagonal, a ridge leaves V as good as singular.
+_SINGULAR_RIDGE = 1e-3
+_SPARE_SAMPLES = 2
+
+
+@dataclass(frozen=True)
+class Settings:
+    """The options of `KNN` that decide the fit."""
+
+    degree: int
+    method: str
+    constrained: bool
+    batches: int
+    precision: str
+    max_iterations: int
+    seed: int
+
+
+@dataclass(frozen=True)
+class Blup:
+    """The solution of the mixed model.
+
+    Attributes:
+        beta: The fixed effects, by generalised least squares.
+        alpha: V⁻¹(y − Xβ).
+        cross_validated: Each sample's score from the other folds' traits, at the same components.
+        log_likelihood: The restricted log-likelihood, where V was factorised.
+    """
+
+    beta: Array
+    alpha: Array
+    cross_validated: Array
+    log_likelihood: float | None
+
+
+class Problem:
+    """A trait and its design matrix. All that can be refused is refused here, before any kernel is computed."""
+
+    def __init__(self, design: Array, trait: Array, *, binary: bool, settings: Settings) -> None:
+        self._design, self._trait, self._binary, self._settings = design, trait, binary, settings
+        n_samples, n_fixed = design.shape
+        needed = n_fixed + settings.degree + 1 + _SPARE_SAMPLES
+        if n_samples // settings.batches < needed:
+            where = "There are" if settings.batches == 1 else f"Each of {settings.batches:,} batches has"
+            raise DistgenError(
+                f"{where} {n_samples // settings.batches:,} training samples, and {n_fixed} fixed effects with "
+                f"{settings.degree + 1} components need at least {needed}. Use more samples, or fewer "
+                "covariates or --batches, or lower --degree."
+            )
+        if np.linalg.norm(FixedEffects(design).remove(trait)) < 1e-6 * np.linalg.norm(trait - trait.mean()):
+            raise DistgenError(
+                "The covariates explain the trait exactly. Leave the trait out of --covar-name."
+            )
+        self._seeds = np.random.SeedSequence(settings.seed).spawn(settings.batches + 1)
+        self._batches = self._groups(settings.batches, settings.seed)
+        sizes = [len(batch) for batch in self._batches]
+        cheap = factorising_is_cheap(sizes, _EXACT_COST[settings.method])
+        self.exact = settings.precision == "full" or (settings.precision == "auto" and cheap)
+        if self.exact:
+            current_runtime().require_memory(
+                2 * n_samples**2 + sum(cholesky_bytes(size, settings.degree) for size in sizes),
+                f"An exact fit of {n_samples:,} samples",
+                "Use --precision fast, or --batches.",
+            )
+
+    def solve(self, terms: Terms) -> tuple[Estimate, Blup | None]:
+        """The components, and the solution at them unless they leave V singular or indefinite."""
+        settings, runtime = self._settings, current_runtime()
+        # Conjugate gradients spend their threads on tiles, and BLAS threads would only spin beside them.
+        with runtime.stage("components") as advance, runtime.blas_threads(None if self.exact else 1):
+            solvers = [
+                self._solver(terms, batch, seed, exact=self.exact)
+                for batch, seed in zip(self._batches, self._seeds, strict=False)
+            ]
+            estimate = estimate_components(
+                solvers,
+                method=settings.method,
+                constrained=settings.constrained,
+                max_iterations=settings.max_iterations,
+                advance=advance,
+            )
+        if settings.batches > 1:
+            exact = self.exact and factorising_is_cheap([terms.n_samples], 1)
+            solvers.clear()
+            solvers.append(self._solver(terms, np.arange(terms.n_samples), self._seeds[-1], exact=exact))
+        with runtime.stage("solution"), runtime.blas_threads(None if solvers[0].exact else 1):
+            return estimate, self._blup(solvers[0], estimate.theta)
+
+    def _solver(self, terms: Terms, samples: Indices, seed: np.random.SeedSequence, *, exact: bool) -> Solver:
+        if len(samples) < terms.n_samples:
+            terms = terms.subset(samples)
+        design, trait = self._design[samples], self._trait[samples]
+        return (
+            CholeskySolver(terms, design, trait)
+            if exact
+            else ConjugateSolver(terms, design, trait, seed=seed)
+        )
+
+    def _blup(self, solver: Solver, theta: Array) -> Blup | None:
+        terms, iterated = solver.terms, self._settings.method == "iterated"
+        if not iterated and terms.ridge(theta) < _SINGULAR_RIDGE * (theta @ terms.mean_diagonals):
+            return None
+        if theta[-1] == 0:
+            theta = np.append(theta[:-1], RESIDUAL_FLOOR * trait_variance([solver]))
+        folds = self._groups(min(FOLDS, terms.n_samples), self._settings.seed + 1)
+        try:
+            solver.set_components(theta)
+            alphas = solver.solve_trait_by_fold(folds)
+        except NotPositiveDefinite:
+            if not iterated:
+                return None
+            raise ConvergenceError(
+                "The estimated components give a covariance that is not positive definite. Remove duplicate "
+                "samples, lower --degree, or use a kernel made with --missing mean."
+            ) from None
+        # V·α is y − Xβ for those who took part, and the genetic prediction for those who did not.
+        random_parts = terms.combined(theta, alphas)
+        cross_validated = np.empty(terms.n_samples)
+        for fold, random_part in zip(folds, random_parts.T[1:], strict=True):
+            others = np.delete(np.arange(terms.n_samples), fold)
+            beta = FixedEffects(self._design[others]).coefficients((self._trait - random_part)[others])
+            cross_validated[fold] = self._design[fold] @ beta + random_part[fold]
+        beta = solver.fixed.coefficients(self._trait - random_parts[:, 0])
+        return Blup(beta, alphas[:, 0].copy(), cross_validated, solver.log_likelihood())
+
+    def _groups(self, count: int, seed: int) -> list[Indices]:
+        # Balancing a quantitative trait would make the groups depend on the values that they estimate from.
+        strata = self._trait if self._binary else np.zeros(len(self._trait))
+        labels = stratified_groups(strata, count, categorical=True, seed=seed)
+        return [np.flatnonzero(labels == label) for label in range(count)]

@@ -1,0 +1,234 @@
+"""MINQUE (Rao 1971): with a fixed prior, or iterated to REML. Written once, for any solver."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from distgen.errors import ConvergenceError
+from distgen.kernels.operator import Array
+from distgen.knn.equations import (
+    invert,
+    minimise,
+    target_covariance,
+    unweighted_equations,
+    weighted_equations,
+)
+from distgen.knn.solver import NotPositiveDefinite, Solver
+
+METHODS = ("iterated", "minque0", "minque1")
+
+#: The least residual that V is given, as a share of the trait's variance. It is reported as zero.
+RESIDUAL_FLOOR = 1e-6
+# The Monte Carlo error is kept under this share of the standard error.
+_MONTE_CARLO_SHARE = 0.2
+# Iteration ends with a step this short, in standard errors.
+_EXACT_STEP, _RANDOM_STEP = 1e-5, 0.02
+_MOST_HALVINGS = 30
+
+
+@dataclass(frozen=True)
+class Estimate:
+    """Variance components.
+
+    Attributes:
+        theta: The components, the residual last.
+        covariance: Their sampling covariance.
+        noise: The covariance that random probes add. It is zero where traces are exact.
+        iterations: The steps taken.
+        probes: How many random probes each group used.
+    """
+
+    theta: Array
+    covariance: Array
+    noise: Array
+    iterations: int
+    probes: int
+
+    @property
+    def is_precise(self) -> bool:
+        return bool((self.noise.diagonal() <= _MONTE_CARLO_SHARE**2 * self.covariance.diagonal()).all())
+
+
+def estimate_components(
+    solvers: Sequence[Solver],
+    *,
+    method: str,
+    constrained: bool,
+    max_iterations: int,
+    advance: Callable[[int], None],
+) -> Estimate:
+    """Estimate one set of components from independent groups of samples, by pooling their equations."""
+    if method == "iterated":
+        return _Iteration(solvers, constrained).run(max_iterations, advance)
+    while True:
+        estimate = _one_step(solvers, weighted=method == "minque1", constrained=constrained)
+        if estimate.is_precise:
+            return estimate
+        _add_probes(solvers)
+
+
+def trait_variance(solvers: Sequence[Solver]) -> float:
+    """The variance of the trait about its fixed effects."""
+    freedom = sum(solver.terms.n_samples - solver.fixed.basis.shape[1] for solver in solvers)
+    return float(sum(solver.trait @ solver.trait for solver in solvers) / freedom)
+
+
+def _one_step(solvers: Sequence[Solver], *, weighted: bool, constrained: bool) -> Estimate:
+    zeros = np.zeros(solvers[0].terms.n_terms)
+    if weighted:
+        try:
+            for solver in solvers:
+                solver.set_components(zeros + 1)
+            matrices, target = weighted_equations(solvers)
+        except NotPositiveDefinite:
+            raise ConvergenceError(
+                "MINQUE(1) cannot start: the kernel is so far from positive definite that adding I does not "
+                "mend it. Use --method iterated, or a kernel made with --missing mean."
+            ) from None
+    else:
+        matrix, target = unweighted_equations(solvers)
+        matrices = matrix[None]
+    matrix = matrices.mean(axis=0)
+    bounded = minimise(matrix, target, zeros)
+    theta = bounded if constrained else minimise(matrix, target)
+    inverse = invert(matrix)
+    # The sandwich needs a true covariance matrix, which only the bounded estimate is sure to give.
+    covariance = inverse @ target_covariance(solvers, bounded, weighted=weighted) @ inverse
+    return Estimate(theta, covariance, _noise(matrices @ theta @ inverse), 1, _count_probes(matrices))
+
+
+@dataclass(frozen=True)
+class _Point:
+    """The REML score at `theta`, one row for each probe, and what the information there is made from."""
+
+    theta: Array
+    scores: Array
+    products: list[Array]
+
+    @property
+    def score(self) -> Array:
+        return self.scores.mean(axis=0)
+
+
+class _Iteration:
+    """Reaches iterated MINQUE's fixed point, where the REML score vanishes, by average-information steps."""
+
+    def __init__(self, solvers: Sequence[Solver], constrained: bool) -> None:
+        self._solvers, self._terms = solvers, solvers[0].terms
+        self._noise_only = np.append(np.zeros(self._terms.degree), trait_variance(solvers))
+        self._lower = RESIDUAL_FLOOR * self._noise_only if constrained else None
+        self._short_step = _EXACT_STEP if solvers[0].exact else _RANDOM_STEP
+
+    def run(self, max_iterations: int, advance: Callable[[int], None]) -> Estimate:
+        # MINQUE(0) is close in large samples, but it can leave no residual, so stop short of it.
+        moments = minimise(*unweighted_equations(self._solvers), np.zeros(self._terms.n_terms))
+        point, last = self._walk(self._noise_only, moments - self._noise_only), None
+        for iteration in range(1, max_iterations + 1):
+            advance(1)
+            information = self._information(point)
+            curvature = _with_secant(information, last, point)
+            target = minimise(curvature, point.score + curvature @ point.theta, self._lower)
+            step = target - point.theta
+            size = np.sqrt(step @ information @ step)
+            if size > self._short_step:
+                point, last = self._search(point, step), point
+                continue
+            covariance = invert(information)
+            if self._lower is not None and target[-1] <= self._lower[-1]:
+                target[-1] = 0
+            noise = _noise(point.scores @ covariance)
+            estimate = Estimate(target, covariance, noise, iteration, _count_probes(point.scores))
+            if estimate.is_precise:
+                return estimate
+            _add_probes(self._solvers)
+            point, last = self._evaluate(point.theta), None
+        raise ConvergenceError(
+            f"Iterated MINQUE did not converge in {max_iterations} iterations: the last step was {size:.2g} "
+            f"standard errors. Raise --max-iterations, or lower --degree"
+            f"{', or drop --unconstrained' if self._lower is None else ''}."
+        )
+
+    def _evaluate(self, theta: Array) -> _Point:
+        scores, products = [], []
+        for solver in self._solvers:
+            solver.set_components(theta)
+            solved, traces = solver.solve_trait_with_traces()
+            products.append(solver.terms.each(solved[:, None]))
+            scores.append((products[-1][:, :, 0] @ solved - traces) / 2)
+        return _Point(theta, np.sum(scores, axis=0), products)
+
+    def _information(self, point: _Point) -> Array:
+        """½ y'P H_r P H_s P y. The solvers must stand at `point`."""
+        total = np.zeros((self._terms.n_terms, self._terms.n_terms))
+        for solver, products in zip(self._solvers, point.products, strict=True):
+            solved = solver.solve_each(
+                products,
+                solver.solve(products[-1], rough=True, memory="py"),
+                rough=True,
+                memory="information",
+            )
+            total += products[:, :, 0] @ solved[:, :, 0].T
+        return (total + total.T) / 4
+
+    def _walk(self, theta: Array, step: Array) -> _Point:
+        """Go as much of `step` as keeps V positive definite and well conditioned."""
+        ridge, change = self._terms.ridge(theta), self._terms.ridge(step)
+        if self._lower is not None and change < -0.9 * ridge:
+            step = step * (-0.9 * ridge / change)
+        for _ in range(_MOST_HALVINGS):
+            try:
+                return self._evaluate(theta + step)
+            except NotPositiveDefinite:
+                step = step / 2
+        raise ConvergenceError(
+            "Iterated MINQUE did not converge: every step leads to a covariance that is not positive "
+            "definite. Remove duplicate samples, lower --degree, or use a kernel made with --missing mean."
+        )
+
+    def _search(self, point: _Point, step: Array) -> _Point:
+        """Take the step, and come part of the way back while the slope shows a long overshoot."""
+        for _ in range(_MOST_HALVINGS):
+            reached = self._walk(point.theta, step)
+            step = reached.theta - point.theta
+            before, after = point.score @ step, reached.score @ step
+            if after > -0.8 * before:
+                break
+            step = step * max(before / (before - after), 0.25)
+        return reached
+
+
+def _with_secant(information: Array, last: _Point | None, point: _Point) -> Array:
+    """The information, with the curvature that the last step really met (a BFGS update).
+
+    Average information misjudges weakly determined directions, along which it would converge slowly.
+    """
+    if last is None:
+        return information
+    step, change = point.theta - last.theta, last.score - point.score
+    expected = information @ step
+    if step @ expected > 1 or step @ change < 0.05 * step @ expected:
+        return information
+    return (
+        information
+        - np.outer(expected, expected) / (step @ expected)
+        + np.outer(change, change) / (step @ change)
+    )
+
+
+def _noise(draws: Array) -> Array:
+    """The covariance of the mean of independent draws. A lone draw is exact."""
+    return np.cov(draws.T) / len(draws) if len(draws) > 1 else np.zeros((draws.shape[1], draws.shape[1]))
+
+
+def _count_probes(draws: Array) -> int:
+    return len(draws) if len(draws) > 1 else 0
+
+
+def _add_probes(solvers: Sequence[Solver]) -> None:
+    added = [solver.add_probes() for solver in solvers]
+    if not all(added):
+        raise ConvergenceError(
+            "Random probes did not bring the Monte Carlo error under a fifth of the standard error. "
+            "Use --precision full."
+        )

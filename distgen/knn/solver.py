@@ -1,0 +1,98 @@
+"""What MINQUE asks of the linear algebra beneath it.
+
+A solver applies P = V⁻¹ − V⁻¹X(X'V⁻¹X)⁻¹X'V⁻¹. That is the inverse of V within the space orthogonal to
+X, and working there needs no solve for the covariates, and no V that is regular along them.
+"""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterator
+
+import numpy as np
+
+from distgen.kernels.operator import Array, Indices
+from distgen.knn.terms import Terms
+
+
+class NotPositiveDefinite(Exception):
+    """The components give a V that is no covariance matrix."""
+
+
+class FixedEffects:
+    """The span of a design matrix whose first column is the intercept. It may lack full rank."""
+
+    def __init__(self, design: Array) -> None:
+        # Centred and scaled, so that a year of birth is not mistaken for the intercept.
+        self._centres = np.append(0, design[:, 1:].mean(axis=0))
+        centred = design - self._centres
+        norms = np.linalg.norm(centred, axis=0)
+        self._scales = np.where(norms > 1e-12 * np.linalg.norm(design, axis=0), norms, np.inf)
+        left, values, right = np.linalg.svd(centred / self._scales, full_matrices=False)
+        kept = values > 1e-10 * values[0]
+        self.basis: Array = left[:, kept]
+        self._from_basis = right[kept].T / values[kept]
+        self._values = values[kept]
+
+    def remove(self, vectors: Array) -> Array:
+        """The part of `vectors` that is orthogonal to the design."""
+        return vectors - self.basis @ (self.basis.T @ vectors)
+
+    def coefficients(self, target: Array) -> Array:
+        """The least-squares coefficients, in the design's own units."""
+        beta = self._from_basis @ (self.basis.T @ target) / self._scales
+        beta[0] -= self._centres @ beta
+        return beta
+
+    def log_gram(self) -> float:
+        """log |X'X|, for a design of full rank."""
+        return float(2 * (np.log(self._values).sum() + np.log(self._scales).sum()))
+
+
+class Solver(ABC):
+    """Applies P for one group of samples, at the components that were set last."""
+
+    #: Whether traces are exact, rather than means over random probes.
+    exact: bool
+
+    def __init__(self, terms: Terms, design: Array, trait: Array) -> None:
+        self.terms, self.design = terms, design
+        self.fixed = FixedEffects(design)
+        self.trait = self.fixed.remove(trait)
+
+    @abstractmethod
+    def set_components(self, theta: Array) -> None:
+        """Let V = Σ θ_r H_r. This or a later solve raises `NotPositiveDefinite` if V is not."""
+
+    @abstractmethod
+    def solve(self, vectors: Array, *, rough: bool = False, memory: str | None = None) -> Array:
+        """P @ vectors. `rough` allows an error of about 1%. Calls with one `memory` solve similar problems."""
+
+    @abstractmethod
+    def solve_trait_with_traces(self) -> tuple[Array, Array]:
+        """Py, and estimates of tr(P H_r): one row for each probe, or the one exact row."""
+
+    @abstractmethod
+    def probes(self, most: int | None = None) -> Iterator[Array]:
+        """Blocks of vectors z whose zz' add up to I: exactly, or else on average and from `most` vectors."""
+
+    @abstractmethod
+    def solve_trait_by_fold(self, folds: list[Indices]) -> Array:
+        """Columns of Py: for everybody, and then with each fold left out and its entries zero."""
+
+    def add_probes(self) -> bool:
+        """Make the traces more precise, if that can be done."""
+        return False
+
+    def log_likelihood(self) -> float | None:
+        """−½(log|V| + log|X'V⁻¹X| + y'Py), where it can be had."""
+        return None
+
+    def solve_each(self, products: Array, solved: Array, *, rough: bool, memory: str | None = None) -> Array:
+        """P H_r v for every term, from `products`, which is `terms.each(v)`, and `solved`, which is Pv.
+
+        K∘K can be so close to I that all it tells lies in the difference. Solving for that difference
+        keeps the solver's error in proportion to it.
+        """
+        diagonals = self.terms.mean_diagonals[:-1, None, None]
+        differences = np.hstack(list(products[:-1] - diagonals * products[-1]))
+        parts = np.hsplit(self.solve(differences, rough=rough, memory=memory), self.terms.degree)
+        return np.concatenate([np.stack(parts) + diagonals * solved, solved[None]])

@@ -1,0 +1,126 @@
+"""The base of every model."""
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass, field
+from typing import Any, ClassVar, Self
+
+import numpy as np
+import pandas as pd
+from sklearn.base import BaseEstimator
+
+from distgen.data.cohort import Cohort
+from distgen.errors import DistgenError
+from distgen.kernels.operator import Array
+from distgen.model.inputs import Inputs
+from distgen.model.metrics import evaluate
+from distgen.model.saved import FILES, SavedModel
+from distgen.runtime.outputs import Location, staged_folder
+
+
+@dataclass(frozen=True)
+class Prediction:
+    """One value for each sample, how many of the model's variants the cohort had, and how they matched."""
+
+    values: Array
+    n_variants: int | None = None
+    variant_counts: dict[str, int] = field(default_factory=dict)
+
+
+class Estimator(BaseEstimator, ABC):
+    """A model in scikit-learn's manner, whose `X` is a `Cohort` that carries the trait too."""
+
+    #: The name of its command, and of its kind in a saved model.
+    kind: ClassVar[str]
+    #: What it is called in a report.
+    title: ClassVar[str]
+
+    inputs_: Inputs
+    #: What the fit found, as it stands in `summary.json`. It holds nothing about any one person.
+    summary_: dict[str, Any]
+    #: Predictions for the training people, each made without their own trait, if the fit gives them. Never saved.
+    cross_validated_: pd.Series | None = None
+    #: Why the fitted model cannot predict, if it cannot.
+    refusal_: str | None = None
+
+    def fit(self, cohort: Cohort, y: None = None) -> Self:
+        """Fit to the people who have the trait and every covariate."""
+        _refuse_separate_trait(y)
+        cohort.require_trait()
+        training = cohort[cohort.complete]
+        self.inputs_ = Inputs.fit(training)
+        self._fit(training)
+        return self
+
+    def predict(self, cohort: Cohort, *, match: str = "position") -> pd.Series:
+        """The predicted trait, or the probability of being a case. It is NaN for people who lack a covariate.
+
+        Args:
+            cohort: Any people. Their variants may be in another order, on the other strand, or partly absent.
+            match: Whether to find the model's variants by "position" or by "id", with their alleles.
+        """
+        return pd.Series(self.apply(cohort, match=match).values, index=cohort.samples, name="predicted")
+
+    def apply(self, cohort: Cohort, *, match: str = "position") -> Prediction:
+        """`predict`, with an account of how the variants matched."""
+        self._require_fitted()
+        if self.refusal_:
+            raise DistgenError(self.refusal_)
+        return self._predict(cohort, match)
+
+    def score(self, cohort: Cohort, y: None = None) -> float:
+        """R² for a quantitative trait, and the AUC for a binary one."""
+        _refuse_separate_trait(y)
+        self._require_fitted()
+        cohort.require_trait()
+        known = cohort[cohort.complete]
+        metrics = evaluate(self.inputs_.kind, self.inputs_.observed(known), self.apply(known).values)
+        value = metrics["auc" if "auc" in metrics else "r2"]
+        return np.nan if value is None else value
+
+    def save(self, path: Location, *, overwrite: bool = False) -> None:
+        """Write a folder that `distgen.load` reads."""
+        self._require_fitted()
+        saved = SavedModel(self.kind)
+        saved.values = {
+            "parameters": self.get_params(deep=False),
+            "inputs": self.inputs_.to_dict(),
+            "summary": self.summary_,
+            "refusal": self.refusal_,
+        }
+        if self.inputs_.variants is not None:
+            saved.tables["variants"] = self.inputs_.variants
+        self._save(saved)
+        with staged_folder(path, owns=FILES, overwrite=overwrite) as folder:
+            saved.write(folder)
+
+    @classmethod
+    def from_saved(cls, saved: SavedModel, *, training: Location | None = None) -> Self:
+        model = cls(**saved.values["parameters"])
+        model.inputs_ = Inputs.from_dict(saved.values["inputs"], saved.tables.get("variants"))
+        model.summary_, model.refusal_ = saved.values["summary"], saved.values["refusal"]
+        model._restore(saved, training)
+        return model
+
+    def _require_fitted(self) -> None:
+        if not hasattr(self, "summary_"):
+            raise DistgenError(f"This {type(self).__name__} is not fitted. Call fit() first.")
+
+    @abstractmethod
+    def _fit(self, training: Cohort) -> None:
+        """Fit to complete people, given `inputs_`, and set `summary_` last."""
+
+    @abstractmethod
+    def _predict(self, cohort: Cohort, match: str) -> Prediction: ...
+
+    @abstractmethod
+    def _save(self, saved: SavedModel) -> None:
+        """Add what the fit learned."""
+
+    @abstractmethod
+    def _restore(self, saved: SavedModel, training: Location | None) -> None:
+        """Take back what `_save` added. `training` is where the training genotypes are now, if they moved."""
+
+
+def _refuse_separate_trait(y: object) -> None:
+    if y is not None:
+        raise DistgenError("The trait comes from the Cohort, so y must be None. Use Cohort(..., pheno=...).")

@@ -1,0 +1,105 @@
+"""The report's plots, as SVG. Each point stands for a group of people, never for one."""
+
+import io
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any
+
+import matplotlib
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+
+from distgen.kernels.operator import Array
+
+SMALLEST_GROUP = 10
+INK, FAINT = "#1f5f8b", "#9aa5ad"
+
+_STYLE: Any = {
+    "font.size": 9,
+    "text.parse_math": False,  # users' names are text, whatever dollar signs they hold
+    "text.usetex": False,
+    "svg.hashsalt": "distgen",
+    "axes.spines.top": False,
+    "axes.spines.right": False,
+}
+
+
+@dataclass
+class Plot:
+    """An SVG document and its caption."""
+
+    caption: str
+    svg: bytes = b""
+
+
+@contextmanager
+def drawing(plot: Plot, width: float, height: float) -> Iterator[Axes]:
+    """Axes of this size in inches, which become the plot's SVG when the block ends."""
+    with matplotlib.rc_context(_STYLE):
+        figure = Figure((width, height), layout="constrained")
+        yield figure.add_subplot()
+        stream = io.BytesIO()
+        figure.savefig(stream, format="svg", metadata={"Date": None, "Creator": None})
+        plot.svg = stream.getvalue()
+
+
+def plot_components(components: list[dict[str, Any]]) -> Plot:
+    plot = Plot("Each term's share of the variance that the covariates leave, with its 95% interval.")
+    with drawing(plot, 6, 0.7 + 0.4 * len(components)) as axes:
+        axes.barh(
+            [item["name"].replace("∘", "◦") for item in components],
+            [item["share"] for item in components],
+            xerr=[1.96 * item["share_se"] for item in components],
+            color=[INK] * (len(components) - 1) + [FAINT],
+            height=0.6,
+            capsize=3,
+        )
+        axes.invert_yaxis()
+        axes.set_xlabel("share of variance")
+    return plot
+
+
+def plot_calibration(observed: Array, predicted: Array, *, who: str, label: str) -> Plot | None:
+    groups = _groups_by_prediction(predicted, 20)
+    if not groups:
+        return None
+    plot = Plot(
+        f"Observed against predicted for {who}: means and 95% intervals in {len(groups)} equal groups."
+    )
+    centres = np.array([predicted[group].mean() for group in groups])
+    with drawing(plot, 4.2, 3.8) as axes:
+        axes.plot(centres[[0, -1]], centres[[0, -1]], color=FAINT, linestyle="--")
+        axes.errorbar(
+            centres,
+            [observed[group].mean() for group in groups],
+            [1.96 * observed[group].std(ddof=1) / np.sqrt(len(group)) for group in groups],
+            fmt="o",
+            color=INK,
+            markersize=4,
+            elinewidth=1,
+        )
+        axes.set(xlabel=f"predicted {label}", ylabel=f"observed {label}")
+    return plot
+
+
+def plot_roc(is_case: Array, predicted: Array, *, who: str) -> Plot | None:
+    groups = _groups_by_prediction(-predicted, 100)
+    if not groups or np.ptp(is_case) == 0:
+        return None
+    cases = np.cumsum([0, *(is_case[group].sum() for group in groups)])
+    controls = np.cumsum([0, *map(len, groups)]) - cases
+    plot = Plot(f"The ROC curve for {who}, through {len(groups)} equal groups.")
+    with drawing(plot, 4.2, 3.8) as axes:
+        axes.plot([0, 1], [0, 1], color=FAINT, linestyle="--")
+        axes.plot(controls / controls[-1], cases / cases[-1], color=INK)
+        axes.set(xlabel="1 − specificity", ylabel="sensitivity")
+    return plot
+
+
+def _groups_by_prediction(predicted: Array, most: int) -> list[np.ndarray]:
+    count = min(most, len(predicted) // SMALLEST_GROUP)
+    # Ties fall at random: in file order, cases that are listed first would seem to be predicted.
+    order = np.lexsort([np.random.default_rng(0).random(len(predicted)), predicted])
+    return np.array_split(order, count) if count > 1 else []

@@ -1,0 +1,58 @@
+"""The HTML report: one file that needs no network, and holds no ID and no single person's value."""
+
+import base64
+from pathlib import Path
+
+import jinja2
+import numpy as np
+
+from distgen.kernels.operator import Array
+from distgen.report.figures import Plot, plot_calibration, plot_components, plot_roc
+from distgen.report.tables import Section, Summary, cautions, describe_run, number, sections, shown_components
+
+# The first of these sets that a run has is the one plotted: the further from training, the better.
+_PLOTTED = {
+    "new": "the new people",
+    "test": "the test set",
+    "validation": "the validation set",
+    "cross_validated": "the training set, cross-validated",
+}
+
+
+def write_report(path: Path, title: str, summary: Summary, pairs: dict[str, Array]) -> None:
+    """Write the page for a run. `pairs` holds each set's observed and predicted values."""
+    shown, plots = sections(summary), {"accuracy": _accuracy_plots(summary, pairs)}
+    if "components" in summary:
+        plots["components"] = [plot_components(shown_components(summary))]
+    if len(effects := summary.get("fixed_effects", {})) > 1:
+        rows = [[name, number(value)] for name, value in effects.items()]
+        shown["fixed_effects"] = Section("Fixed effects", ["covariate", "estimate"], rows)
+    environment = jinja2.Environment(
+        loader=jinja2.PackageLoader("distgen.report"), autoescape=True, undefined=jinja2.StrictUndefined
+    )
+    environment.filters["base64"] = lambda content: base64.b64encode(content).decode()
+    page = environment.get_template("report.html").render(
+        title=title,
+        lead=describe_run(summary),
+        cautions=cautions(summary),
+        sections=shown,
+        plots=plots,
+        summary=summary,
+    )
+    path.write_text(page, encoding="utf-8")
+
+
+def _accuracy_plots(summary: Summary, pairs: dict[str, Array]) -> list[Plot]:
+    name = next((name for name in _PLOTTED if name in pairs), None)
+    if name is None:
+        return []
+    observed, predicted = pairs[name][:, ~np.isnan(pairs[name]).any(axis=0)]
+    trait, who = summary["trait"], _PLOTTED[name]
+    if trait["kind"] == "binary":
+        plots = [
+            plot_roc(observed, predicted, who=who),
+            plot_calibration(observed, predicted, who=who, label="risk"),
+        ]
+    else:
+        plots = [plot_calibration(observed, predicted, who=who, label=trait["name"][:40])]
+    return [plot for plot in plots if plot]

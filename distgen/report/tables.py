@@ -1,0 +1,141 @@
+"""A summary as tables and notes of plain text, which the report and the terminal both show."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+Summary = dict[str, Any]
+
+_SET_NAMES = {
+    "train": "training (in sample)",
+    "cross_validated": "training (cross-validated)",
+    "new": "new people",
+}
+_METRIC_NAMES = {"mse": "MSE", "correlation": "correlation", "r2": "R²", "auc": "AUC", "error": "error rate"}
+
+
+@dataclass(frozen=True)
+class Section:
+    """A titled table, whose first column names the rows, and sentences to go under it."""
+
+    title: str
+    header: list[str]
+    rows: list[list[str]]
+    notes: list[str] = field(default_factory=list)
+
+
+def number(value: float | None) -> str:
+    return "–" if value is None else f"{value:,}" if isinstance(value, int) else f"{value:#.4g}".rstrip(".")
+
+
+def describe_run(summary: Summary) -> str:
+    trait = summary["trait"]
+    kind = trait["kind"] + (f", {trait['transform']}" if trait["transform"] else "")
+    if "case" in trait:
+        kind += f": {trait['case']} is a case, {trait['control']} a control"
+    variants = f" and {summary['variants']:,} variants" if summary["variants"] else ""
+    return f"Trait {trait['name']} ({kind}), on {summary['samples']:,} samples{variants}."
+
+
+def shown_components(summary: Summary) -> list[dict[str, Any]]:
+    """The components for people to see: those that are not determined appear only as their sum."""
+    lumped = summary.get("residual_and_undetermined")
+    return [item for item in summary["components"] if item["determined"]] + ([lumped] if lumped else [])
+
+
+def components_section(summary: Summary) -> Section:
+    columns = {"variance": "variance", "se": "SE", "share": "share", "share_se": "SE of share"}
+    if summary["solver"]["probes"]:
+        columns["monte_carlo_error"] = "Monte Carlo error"
+    shown = shown_components(summary)
+    rows = [[item["name"], *(number(item[key]) for key in columns)] for item in shown]
+    scale = " on the 0/1 scale" if summary["trait"]["kind"] == "binary" else ""
+    notes = [f"Heritability{scale}, the share of K: {_with_error(summary['heritability'])}."]
+    if "liability_heritability" in summary:
+        prevalence, estimate = (
+            summary["options"]["prevalence"],
+            _with_error(summary["liability_heritability"]),
+        )
+        notes.append(f"Heritability of the liability, at a prevalence of {prevalence:g}: {estimate}.")
+    higher = summary["components"][1:-1]
+    if names := [item["name"] for item in higher if not item["determined"]]:
+        notes.append(
+            f"{' and '.join(names)} {'is' if len(names) == 1 else 'are'} not determined: on these samples the "
+            "data cannot tell that from noise, so it is shown with the residual and not counted as genetic."
+        )
+    if names := [item["name"] for item in higher if item["determined"]]:
+        notes.append(
+            f"{' and '.join(names)}: non-additive or untagged variance. It does not prove epistasis, since "
+            "untyped variants, shared environment and a binary scale produce it too."
+        )
+    if summary["log_likelihood"] is not None:
+        notes.append(f"Restricted log-likelihood: {summary['log_likelihood']:.2f}.")
+    return Section("Variance components", ["term", *columns.values()], rows, notes)
+
+
+def accuracy_section(summary: Summary) -> Section:
+    scored = {name: values for name, values in summary["metrics"].items() if values["n"]}
+    keys = list(next(iter(scored.values()), []))
+    rows = [
+        [_SET_NAMES.get(name, name), *(number(values[key]) for key in keys)]
+        for name, values in scored.items()
+    ]
+    notes = []
+    if "cross_validated" in scored:
+        notes.append(
+            "In sample, each person's own trait is part of the prediction. Cross-validation leaves out a tenth "
+            "of the people at a time, at the components fitted to all."
+        )
+    if summary.get("scored_against"):
+        notes.append(f"Scored against the trait {summary['scored_against']}.")
+    if rows and summary.get("covariates"):
+        notes.append("Predictions include the covariates.")
+    return Section("Prediction", ["set", *(_METRIC_NAMES.get(key, key) for key in keys)], rows, notes)
+
+
+def left_out_section(summary: Summary) -> Section:
+    rows = [
+        [f"{what}: {reason}", number(count)]
+        for what in ("samples", "variants")
+        for reason, count in summary[f"{what}_left_out"].items()
+        if count
+    ]
+    notes = [
+        f"Covariate {name} was dropped: {why}." for name, why in summary.get("covariates_dropped", {}).items()
+    ]
+    for record in summary["inputs"]:
+        if "matched" in record:
+            name = record["path"] or "table"
+            notes.append(
+                f"--{record['role']} {name}: {record['matched']:,} of {record['rows']:,} rows matched."
+            )
+    return Section("Left out", ["reason", "count"], rows, notes + summary.get("notes", []))
+
+
+def matching_section(summary: Summary) -> Section:
+    rows = [[reason, number(count)] for reason, count in summary.get("variant_matching", {}).items() if count]
+    return Section("The model's variants", ["outcome", "count"], rows)
+
+
+def sections(summary: Summary) -> dict[str, Section]:
+    """All that the summary has something for, in the order in which it is shown."""
+    found = {"components": components_section(summary)} if "components" in summary else {}
+    found |= {
+        "accuracy": accuracy_section(summary),
+        "matching": matching_section(summary),
+        "left_out": left_out_section(summary),
+    }
+    return {name: section for name, section in found.items() if section.rows or section.notes}
+
+
+def cautions(summary: Summary) -> list[str]:
+    """What the user must know before they use or pass on the model."""
+    found = [summary["refusal"]] if summary.get("refusal") else []
+    if summary.get("individual_level"):
+        found.append(
+            "The saved model holds an ID and a weight for each training person: treat it as individual-level data."
+        )
+    return found
+
+
+def _with_error(estimate: dict[str, float]) -> str:
+    return f"{estimate['estimate']:.4f} (SE {estimate['se']:.4f})"

@@ -1,0 +1,71 @@
+"""`distgen predict`: apply a fitted model to new people."""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from distgen.data.cohort import Cohort
+from distgen.errors import DistgenError
+from distgen.model.estimator import Estimator
+from distgen.runtime.outputs import Location
+from distgen.workflows.results import run_folder
+
+
+def cohort_for(model: Estimator, genotypes: Any = None, **options: Any) -> Cohort:
+    """A `Cohort` that reads the model's own covariates from the tables given, as they were read in training."""
+    design = model.inputs_.design
+    if design.columns and options.get("covar") is None and options.get("pheno") is None:
+        raise DistgenError(
+            f"The model needs the covariates {', '.join(design.columns)}. Give them with --covar."
+        )
+    if not design.columns:
+        options["covar"] = None
+    return Cohort(genotypes, covar_name=design.columns, categorical=design.categorical, **options)
+
+
+def run_prediction(
+    model: Estimator,
+    cohort: Cohort,
+    out: Location,
+    *,
+    match: str = "position",
+    overwrite: bool = False,
+    command: str | None = None,
+) -> dict[str, Any]:
+    """Predict for everybody who has the covariates, and write a run folder without a model.
+
+    If the cohort has a trait of the model's kind, the predictions are scored against it.
+
+    Args:
+        model: A fitted estimator, as from `load`.
+        cohort: The new people.
+        out: The folder to write.
+        match: Whether to find the model's variants by "position" or by "id", with their alleles.
+        overwrite: Whether to replace an earlier folder of predictions.
+        command: How the run was started, for the summary.
+
+    Returns:
+        What `summary.json` holds.
+    """
+    with run_folder(out, extra=(), overwrite=overwrite, command=command) as results:
+        known = ~np.isnan(model.inputs_.design.matrix(cohort.covariates)).any(axis=1)
+        if not known.any():
+            raise DistgenError("Nobody in the new cohort has all of the model's covariates. Check --covar.")
+        people = cohort[known]
+        prediction = model.apply(people, match=match)
+        comparable = people.trait is not None and people.trait.kind == model.inputs_.kind
+        observed = model.inputs_.observed(people) if comparable else np.nan
+        predictions = pd.DataFrame(
+            {"set": "new", "observed": observed, "predicted": prediction.values}, people.samples
+        )
+        details = {
+            "samples": len(people),
+            "variants": prediction.n_variants,
+            "variant_matching": prediction.variant_counts,
+            "scored_against": people.trait.name if people.trait and comparable else None,
+            **cohort.provenance(listed=True),
+            "options": {"match": match},
+        }
+        excluded = cohort.samples[~known].to_frame(index=False).assign(reason="a covariate is missing")
+        return results.write(model, cohort, predictions=predictions, excluded=excluded, details=details)

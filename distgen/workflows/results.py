@@ -1,0 +1,119 @@
+"""The files that every run folder holds, and the record of how they were made."""
+
+import platform
+import resource
+import sys
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+import distgen
+from distgen.data.cohort import Cohort
+from distgen.data.filters import location_of
+from distgen.data.tables import without_credentials, write_table
+from distgen.kernels.gcta import fingerprint
+from distgen.model.estimator import Estimator
+from distgen.model.metrics import evaluate
+from distgen.model.saved import write_json
+from distgen.report.page import write_report
+from distgen.runtime import current_runtime
+from distgen.runtime.outputs import Location, staged_folder
+
+#: What every run folder holds. A fit adds its model.
+FILES = ("summary.json", "predictions.tsv", "excluded.tsv", "report.html")
+_LIBRARIES = ("numpy", "scipy", "numba", "torch", "dask", "pandas", "zarr", "scikit-learn")
+
+
+class Results:
+    """A run folder in the making."""
+
+    def __init__(self, folder: Path, seconds: dict[str, float], command: str | None) -> None:
+        self.folder, self._seconds, self._command = folder, seconds, command
+        self._start = time.perf_counter()
+
+    def write(
+        self,
+        model: Estimator,
+        cohort: Cohort,
+        *,
+        predictions: pd.DataFrame | None,
+        excluded: pd.DataFrame,
+        details: dict[str, Any],
+        cross_validated: pd.DataFrame | None = None,
+    ) -> dict[str, Any]:
+        """Write the tables, the report and the summary, and return the summary.
+
+        Args:
+            model: The fitted model.
+            cohort: Everybody that the run started from.
+            predictions: `set`, `observed` and `predicted`, indexed by sample, unless the model cannot predict.
+            excluded: FID, IID and reason of the samples of `cohort` that the run did not use.
+            details: What the summary holds beside the entries that are made here.
+            cross_validated: Like `predictions`, for training people, each predicted without their own trait.
+        """
+        excluded = pd.concat([cohort.excluded, excluded], ignore_index=True)
+        write_table(excluded, self.folder / "excluded.tsv")
+        sets: dict[str, pd.DataFrame] = {}
+        if predictions is not None:
+            write_table(predictions, self.folder / "predictions.tsv")
+            sets = dict(iter(pd.concat([predictions, cross_validated]).groupby("set")))
+        inputs, order = model.inputs_, ("train", "cross_validated", "validation", "test", "new")
+        pairs = {name: sets[name][["observed", "predicted"]].to_numpy().T for name in order if name in sets}
+        trait: dict[str, Any] = {"name": inputs.trait, "kind": inputs.kind}
+        if inputs.kind == "binary":
+            trait |= dict(zip(("control", "case"), inputs.levels, strict=True))
+        summary = {
+            "model": model.kind,
+            "trait": trait | {"transform": "rank-normal" if inputs.transform else None},
+            **details,
+            "samples_left_out": excluded["reason"].value_counts(sort=False).to_dict(),
+            "inputs": [_describe_source(cohort), *details["inputs"]],
+            "metrics": {name: evaluate(inputs.kind, *pair) for name, pair in pairs.items()},
+            "command": self._command and without_credentials(self._command),
+            "versions": {
+                "distgen": distgen.__version__,
+                "python": platform.python_version(),
+                **{library: version(library) for library in _LIBRARIES},
+            },
+        }
+        with current_runtime().stage("report"):
+            write_report(self.folder / "report.html", model.title, summary, pairs)
+        seconds = self._seconds | {"total": time.perf_counter() - self._start}
+        summary["seconds"] = {name: round(value, 3) for name, value in seconds.items()}
+        summary["threads"], summary["peak_memory_bytes"] = current_runtime().threads, _peak_memory()
+        write_json(summary, self.folder / "summary.json")
+        return summary
+
+
+@contextmanager
+def run_folder(
+    out: Location, *, extra: tuple[str, ...], overwrite: bool, command: str | None
+) -> Iterator[Results]:
+    """A folder for `FILES` and `extra`, which appears whole or not at all."""
+    with (
+        staged_folder(out, owns=(*FILES, *extra), overwrite=overwrite) as folder,
+        current_runtime().timing() as seconds,
+    ):
+        yield Results(folder, seconds, command)
+
+
+def _describe_source(cohort: Cohort) -> dict[str, Any]:
+    if cohort.grm is not None:
+        return {
+            "role": "grm",
+            "path": without_credentials(cohort.grm.prefix),
+            "fingerprint": fingerprint(cohort.grm),
+        }
+    genotypes = cohort.listed_genotypes
+    assert genotypes is not None
+    return {"role": "genotypes", "path": location_of(genotypes), "fingerprint": genotypes.fingerprint()}
+
+
+def _peak_memory() -> int:
+    # Linux counts in kibibytes, and macOS in bytes.
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
