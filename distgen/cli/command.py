@@ -41,8 +41,10 @@ def as_command(function: Callable[..., None]) -> Callable[..., None]:
         try:
             with distgen.Runtime(**vars(resources), progress=sys.stderr.isatty()):
                 function(**values, **gathered)
+        except BrokenPipeError:
+            raise  # Typer leaves quietly when the reader of its output has gone.
         except (DistgenError, OSError, MemoryError) as error:
-            typer.echo(f"Error: {error or 'out of memory'}", err=True)
+            typer.echo(f"Error: {str(error) or 'out of memory'}", err=True)
             raise typer.Exit(_USER_ERROR) from None
 
     command.__doc__ = function.__doc__
