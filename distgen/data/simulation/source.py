@@ -61,7 +61,7 @@ class SimulatedSource(Source):
     def traits(self) -> pd.DataFrame:
         return numbered_traits([], self.n_samples)
 
-    def read(self, chunk: int, variants: Indices) -> tuple[Packed, Indices]:
+    def read(self, variants: Indices) -> tuple[Packed, Indices]:
         keys, pedigree = self._keys, self._pedigree
         variants = np.array(variants, np.int64)
         founders = np.empty((len(variants), pedigree.population_words[-1]), np.uint64)
