@@ -4,7 +4,7 @@ import os
 from collections.abc import Sequence
 from copy import copy
 from functools import cached_property
-from typing import Any, Self
+from typing import Any, Self, TypeAlias
 
 import numpy as np
 import pandas as pd
@@ -21,7 +21,7 @@ from distgen.data.traits import Trait
 from distgen.errors import DistgenError, require_choice
 from distgen.runtime.outputs import Location
 
-Tables = TableSource | Sequence[TableSource] | None
+Tables: TypeAlias = TableSource | Sequence[TableSource] | None
 Names = str | Sequence[str] | None
 
 
@@ -169,12 +169,12 @@ class Cohort:
     @cached_property
     def genotypes(self) -> Genotypes | None:
         """These samples × the usable variants: autosomal, placed, and varying among all kept samples."""
-        return self._variants and self._variants.genotypes.select(samples=self._kept_rows)
+        return self._variants.genotypes.select(samples=self._kept_rows) if self._variants else None
 
     @cached_property
     def listed_genotypes(self) -> Genotypes | None:
         """These samples × all the variants that `extract` and `exclude` leave."""
-        return self._variants and self._variants.listed.select(samples=self._kept_rows)
+        return self._variants.listed.select(samples=self._kept_rows) if self._variants else None
 
     @property
     def frequencies(self) -> NDArray[np.float64]:

@@ -21,7 +21,7 @@ PADDING = ' \t"\u00a0\u200b\ufeff'
 BLANKS = ""
 
 # Empty rows and comments above the table. "#FID IID" is no comment: it is PLINK's header.
-_PREAMBLE = re.compile(rb"(?:\xef\xbb\xbf)?(?:(?:[ \t,;]*|#[# ][^\r\n]*)(?:\r\n|\r|\n|\Z))*")
+_PREAMBLE = re.compile(rb"(?:\xef\xbb\xbf)?(?:(?:[ \t,;\"]*|#[# ][^\r\n]*)(?:\r\n|\r|\n|\Z))*")
 
 
 @dataclass(frozen=True)
@@ -66,7 +66,7 @@ def find_layout(name: str, block: bytes) -> Layout:
     head = splits[delimiter]
     if head and len(head[0]) != _usual_width(head):
         raise DistgenError(
-            f"{name}, line {first_line}, has {len(head[0])} columns, and the lines below have "
+            f"{name}, line {first_line}, has {_columns(len(head[0]))}, and the lines below have "
             f"{_usual_width(head)}. If it is a title, delete it. If it is the header, give every column one "
             "name without spaces (in R, write with row.names = FALSE)."
         )
@@ -115,11 +115,15 @@ def parse(block: bytes, layout: Layout, columns: Sequence[int]) -> tuple[pa.Tabl
     if ragged:
         raise BadLineError(
             ragged[0].number - 1,
-            f"has {ragged[0].actual_columns} columns, and the first line has {layout.width}. Give every line "
-            "the same columns: write NA for a missing value, and put quotes around a cell that holds the "
-            "delimiter.",
+            f"has {_columns(ragged[0].actual_columns)}, and the first line has {layout.width}. Give every "
+            "line the same columns: write NA for a missing value, and put quotes around a cell that holds "
+            "the delimiter.",
         )
     return cells, np.delete(np.arange(n_lines), skipped), n_lines
+
+
+def _columns(count: int) -> str:
+    return "1 column" if count == 1 else f"{count} columns"
 
 
 def _is_filler(line: str) -> bool:
@@ -129,7 +133,12 @@ def _is_filler(line: str) -> bool:
 def _split(lines: list[str], delimiter: str) -> list[list[str]]:
     if delimiter == BLANKS:
         lines = [re.sub(r"[ \t]+", " ", line).strip(" \r\n") for line in lines]
-    return [[cell.strip(PADDING) for cell in row] for row in csv.reader(lines, delimiter=delimiter or " ")]
+    try:
+        rows = list(csv.reader(lines, delimiter=delimiter or " "))
+    except csv.Error:
+        # With the wrong delimiter, a line of a wide table is one cell, and too long for the module.
+        rows = [[line] for line in lines]
+    return [[cell.strip(PADDING) for cell in row] for row in rows]
 
 
 def _usual_width(rows: list[list[str]]) -> int:

@@ -14,7 +14,15 @@ from distgen.data.genotypes import Genotypes
 from distgen.data.genotypes.chromosomes import is_sex_or_mitochondrial
 from distgen.data.ids import People, find
 from distgen.data.samples import SampleTable
-from distgen.data.tables import Table, TableSource, as_text, examples, fingerprint, without_credentials
+from distgen.data.tables import (
+    Table,
+    TableSource,
+    as_text,
+    examples,
+    fingerprint,
+    plain_name,
+    without_credentials,
+)
 from distgen.errors import DistgenError
 from distgen.ops.packed import MISSING, NO_ALT, ONE_ALT, TWO_ALT
 
@@ -98,7 +106,7 @@ def filter_variants(genotypes: Genotypes, extract: Any, exclude: Any) -> tuple[S
 
 
 def _read_variant_list(table: Table, ids: pa.Array) -> tuple[NDArray[np.bool_], dict[str, Any]]:
-    names = [re.sub(r"[\W_]", "", cell.lower()) for row in table.head[:1] for cell in row]
+    names = [plain_name(cell) for row in table.head[:1] for cell in row]
     named = [position for position, name in enumerate(names) if _VARIANT_ID.fullmatch(name)]
     cells = table.read(named or range(max(table.width, 1)), header=bool(named))
     # Any cell may be an ID, as for PLINK, so that a .bim or a line of IDs will do.

@@ -49,7 +49,7 @@ class GctaFile:
         with self._file.open() as stream:
             stream.seek(4 * _triangle(start))
             while len(unread):
-                if not (count := stream.readinto(unread)):
+                if not (count := stream.readinto(unread)):  # type: ignore[attr-defined]
                     raise DistgenError(f"{self._name} was cut short while it was being read. Run again.")
                 unread = unread[count:]
         return entries

@@ -40,7 +40,7 @@ class People:
         if fid is not None and (
             self.shared_iids or (has_families(fid, iid) and has_families(self.fid, self.iid))
         ):
-            found = find(_pair(fid, iid), _pair(self.fid, self.iid))
+            found = find(pair(fid, iid), pair(self.fid, self.iid))
         else:
             found = find(iid, self.iid)
         return np.where(self.withdrawn[found], -1, found)
@@ -82,5 +82,5 @@ def _undo(iid: str) -> str:
     return re.sub(r",|\.0+$", "", family)
 
 
-def _pair(fid: pa.Array, iid: pa.Array) -> pa.Array:
-    return pc.binary_join_element_wise(fid, iid, pa.scalar("\t", iid.type))
+def pair(fid: pa.Array, iid: pa.Array, separator: str = "\t") -> pa.Array:
+    return pc.binary_join_element_wise(fid, iid, pa.scalar(separator, iid.type))

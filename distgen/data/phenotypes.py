@@ -92,7 +92,8 @@ def read_phenotypes(
                     f"{option} names the column {pattern!r}, which no table has. The columns are: "
                     f"{examples(dict.fromkeys(names), 20) or 'none (give them with --covar)'}."
                 )
-    _refuse_trait_as_covariate(found)
+    if found.trait:
+        _refuse_trait_as_covariate(found.trait, found.covariates)
     return found
 
 
@@ -110,26 +111,21 @@ def fam_trait(
     return read_trait(column, categorical=matches(name, categorical), in_fam=True, **coding)
 
 
-def _refuse_trait_as_covariate(found: Phenotypes) -> None:
-    if found.trait is None:
-        return
-    trait = found.trait.values
-    for name, values in found.covariates.items():
-        other = (
-            np.where(values.isna(), np.nan, values.codes) if isinstance(values, pd.Categorical) else values
-        )
-        both = ~np.isnan(trait + other)
-        if name == found.trait.name:
-            # A binary trait has been recoded, so compare the groups that the two make.
-            pairs = np.unique(trait[both] + 1j * other[both]) if found.trait.levels else None
-            same = (
-                np.array_equal(trait[both], other[both])
-                if pairs is None
-                else len(pairs) <= len(found.trait.levels)
-            )
+def _refuse_trait_as_covariate(trait: Trait, covariates: dict[str, Any]) -> None:
+    for name, values in covariates.items():
+        if isinstance(values, pd.Categorical):
+            values = np.where(values.isna(), np.nan, values.codes)
+        both = ~np.isnan(trait.values + values)
+        # Among a few people, two columns can agree by chance.
+        if both.sum() < (2 if name == trait.name else 30):
+            continue
+        ours, theirs = trait.values[both], values[both]
+        if trait.kind == "binary":
+            same = np.ptp(ours) > 0 and np.array_equal(ours == ours[0], theirs == theirs[0])
+            same = same and len(np.unique(theirs)) == 2
         else:
-            same = not found.trait.levels and np.array_equal(trait[both], other[both])
-        if same and both.any():
+            same = np.array_equal(ours, theirs)
+        if same:
             raise DistgenError(
                 f"The covariate {name!r} is the trait itself. Choose the other covariates with --covar-name."
             )

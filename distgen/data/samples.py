@@ -11,15 +11,16 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from distgen.data.ids import People, find, has_families, is_withdrawn, loosely
-from distgen.data.tables import Table, TableSource, as_text, examples, fingerprint
+from distgen.data.ids import People, find
+from distgen.data.joins import Join
+from distgen.data.tables import Table, TableSource, as_text, examples, fingerprint, plain_name
 from distgen.data.values import is_word
 from distgen.errors import DistgenError
 
-# Compared in lower case and without punctuation, so "#IID", "sample_id" and "f.eid" are all here.
-_FAMILY = re.compile(r"fid|famid|familyid|id1")
+# Compared as plain names, so "#IID", "sample_id" and "f.eid" are all here.
+_FAMILY = re.compile(r"fid|famid|familyid")
 _PERSON = re.compile(
-    r"iid|id2?|(f|participant)?eid|samples?|(sample|subject|participant|patient|person|individual)id"
+    r"i?id|(f|participant)?eid|samples?|(sample|subject|participant|patient|person|individual)id"
 )
 _ADD_HEADER = "Add a header line that names the ID columns FID and IID, or IID alone."
 
@@ -83,7 +84,10 @@ class SampleTable:
         ]
 
     def read(self, columns: list[str], *, must_match: bool = True) -> Rows:
-        """Read the named columns, and find each row's person."""
+        """Read the named columns, and find each row's person.
+
+        Without `must_match` the table may name nobody, and is then searched harder for a mistake.
+        """
         for name in columns:
             if not name or self.columns.count(name) > 1:
                 fault = f"several columns named {name!r}" if name else "a column without a name"
@@ -93,7 +97,13 @@ class SampleTable:
         iid = as_text(cells[self._ids[-1]])
         fid = as_text(cells[self._ids[0]]) if len(self._ids) == 2 else None
         person = self._people.match(fid, iid)
-        self._check(cells.index, fid, iid, person, must_match)
+        join = Join(self.table, cells.index, fid, iid, self._people, person)
+        join.refuse_ambiguity(allow_repeats=self._is_list)
+        if must_match:
+            join.require_overlap()
+        elif (person < 0).all():
+            self._refuse_ids_elsewhere()
+        join.refuse_near_misses(strict=not must_match)
         record = {
             "role": self.table.option.lstrip("-"),
             "path": self.table.path,
@@ -104,27 +114,24 @@ class SampleTable:
         return Rows(cells[positions].set_axis(columns, axis=1), person, len(self._people), record)
 
     def _named_ids(self) -> list[int]:
-        if self.table.has_header is False:
+        if self.table.has_header is False or not self.table.head:
             return []
-        for number, row in enumerate(self.table.head[:10]):
-            names = [re.sub(r"[\W_]", "", cell.lower()) for cell in row]
-            person = [i for i, name in enumerate(names) if _PERSON.fullmatch(name)]
-            person = [i for i in person if names[i] == "iid"] or person
-            # Below the first row, only a column's first cells can tell a header from a value.
-            if not person or (number and not any(names[:2].count(names[i]) for i in person)):
-                continue
-            if number:
+        first, *rest = self.table.head[:10]
+        for row in rest:
+            if row != first and _is_header(row) and (not _is_header(first) or not any(first[1:])):
                 raise DistgenError(
                     f"{self.name} has a title or other text above its header ({examples(row)}). "
                     "Delete the lines above the header."
                 )
-            if len(person) > 1:
-                raise DistgenError(
-                    f"{self.name} has several columns that could be the ID: "
-                    f"{examples(row[i] for i in person)}. Name only the genotypes' ID column IID."
-                )
-            return [i for i, name in enumerate(names) if _FAMILY.fullmatch(name)][:1] + person
-        return []
+        names = [plain_name(cell) for cell in first]
+        person = [i for i, name in enumerate(names) if _PERSON.fullmatch(name)]
+        person = [i for i in person if names[i] == "iid"] or person
+        if len(person) > 1:
+            raise DistgenError(
+                f"{self.name} has several columns that could be the ID: "
+                f"{examples(first[i] for i in person)}. Name only the genotypes' ID column IID."
+            )
+        return person and [i for i, name in enumerate(names) if _FAMILY.fullmatch(name)][:1] + person
 
     def _positional_ids(self) -> list[int]:
         """Without ID names to go by, the genotypes' IDs tell whether one column holds the IDs or two do."""
@@ -140,9 +147,9 @@ class SampleTable:
         blank = pc.or_(pc.equal(first, "0"), pc.equal(first, second))
         confirmed = pc.or_(blank, pc.equal(first, people.fid.take(np.maximum(as_two, 0))))
         sure = _count_people(as_two[confirmed.to_numpy(zero_copy_only=False)])
-        if self._is_list and len(first) == 1 and self.table.width > 2 and not sure:
-            if (find(pa.array(self.table.head[0], pa.large_string()), people.iid) >= 0).any():
-                raise DistgenError(f"{self.name} has all its IDs on one line. Put one person on each line.")
+        one_line = self._is_list and len(first) == 1 and self.table.width > 2 and not sure
+        if one_line and (find(pa.array(self.table.head[0], first.type), people.iid) >= 0).any():
+            raise DistgenError(f"{self.name} has all its IDs on one line. Put one person on each line.")
         if sure and sure >= as_one:
             return [0, 1]
         if self.table.width == 2 and not self._is_list:
@@ -167,7 +174,8 @@ class SampleTable:
             return bool(self.table.has_header)
         first, *rest = self.table.head
         others = range(len(self._ids), len(first))
-        if not others or pc.any(pc.equal(self._people.iid, first[self._ids[-1]])).as_py():
+        label = first[self._ids[-1]]
+        if not others or re.search(r"\d", label) or pc.any(pc.equal(self._people.iid, label)).as_py():
             return False
         return all(is_word(first[i]) and all(row[i] != first[i] for row in rest) for i in others)
 
@@ -181,77 +189,23 @@ class SampleTable:
         is_edge = self.has_header or position == self.table.width - 1
         return is_edge and not any(row[position] for row in self.table.head)
 
-    def _check(
-        self,
-        lines: pd.Index,
-        fid: pa.Array | None,
-        iid: pa.Array,
-        person: NDArray[np.int64],
-        must_match: bool,
-    ) -> None:
-        people, where = self._people, self.table.where
-        blank = pc.index(iid, "").as_py()
-        if blank >= 0:
-            raise DistgenError(f"{where(lines[blank])}, has no ID. Fill it in, or delete the line.")
-        if (
-            fid is None
-            and people.shared_iids
-            and (shared := np.flatnonzero(find(iid, people.shared_iids) >= 0)).size
-        ):
-            raise DistgenError(
-                f"{where(lines[shared[0]])}, is ambiguous: the genotypes have the IID {str(iid[shared[0]])!r} "
-                "in more than one family. Give the table both FID and IID."
-            )
-        matched = np.flatnonzero(person >= 0)
-        if not self._is_list and _count_people(person) < len(matched):
-            again = matched[pd.Index(person[matched]).duplicated().argmax()]
-            before = (person == person[again]).argmax()
-            raise DistgenError(
-                f"{where(lines[again])}, has {str(iid[again])!r} a second time (the first is at "
-                f"{lines[before]}). Keep one row for each person."
-            )
-        if must_match and not len(matched):
-            theirs = iid[:4].to_pylist() if fid is None else map("{} {}".format, fid[:4], iid[:4])
-            ours = map("{} {}".format, people.fid[:4], people.iid[:4])
-            raise DistgenError(
-                f"{self.name} has no ID in common with the genotypes. It has {examples(theirs) or 'no rows'}; "
-                f"the genotypes have (FID IID) {examples(ours)}. Give both the same IDs, under a header "
-                "that names them FID and IID, or IID alone."
-            )
-        self._refuse_near_misses(lines, fid, iid, person, strict=not must_match)
-
-    def _refuse_near_misses(
-        self, lines: pd.Index, fid: pa.Array | None, iid: pa.Array, person: NDArray[np.int64], *, strict: bool
-    ) -> None:
-        """Refuse a row that names nobody, but would name a person who has no row if it were spelled otherwise.
-
-        With `strict`, for lists that may match nobody, so is a row that differs only in its FID.
-        """
-        people = self._people
-        rows = np.flatnonzero((person < 0) & ~is_withdrawn(iid))
-        unnamed = np.ones(len(people), bool)
-        unnamed[person[person >= 0]] = False
-        if not len(rows) or not unnamed.any():
+    def _refuse_ids_elsewhere(self) -> None:
+        """A list that matches nobody may have its IDs in a column other than the one that was read."""
+        if not self._positions:
             return
-        strays, absent = iid.take(rows), np.flatnonzero(unnamed)
-        if strict and (joined := pc.index(pc.match_substring_regex(strays, r"[,;\t ]"), True).as_py()) >= 0:
-            raise DistgenError(
-                f"{self.table.where(lines[rows[joined]])}, has {examples([strays[joined]])}, which is not one "
-                "ID. Put one person on each line, and nothing else."
-            )
-        twin = find(loosely(strays), loosely(people.iid.take(absent)))
-        suspect = twin >= 0
-        # Where IIDs recur, the same IID in another real family is simply another person.
-        if not strict or (people.shared_iids and fid is not None and has_families(fid, iid)):
-            suspect &= find(strays, people.iid) < 0
-        if suspect.any():
-            row, other = rows[suspect.argmax()], absent[twin[suspect.argmax()]]
-            raise DistgenError(
-                f"{self.table.where(lines[row])}, names nobody, but its IID {str(iid[row])!r} is very like the "
-                f"genotypes' FID {str(people.fid[other])!r}, IID {str(people.iid[other])!r}. If that is the "
-                "person, spell the IDs as the genotypes do (spreadsheets drop leading zeros). If not, delete "
-                "the line."
-            )
+        cells = self.table.read(self._positions, header=self.has_header)
+        for name, position in zip(self.columns, self._positions, strict=True):
+            text = as_text(cells[position])
+            if _could_be_ids(text) and (find(text, self._people.iid) >= 0).any():
+                raise DistgenError(
+                    f"{self.name} matches nobody by its ID column, but its column {name!r} holds IDs of the "
+                    f"genotypes. Keep only the ID columns, under the header FID IID, or IID alone."
+                )
+
+
+def _is_header(row: list[str]) -> bool:
+    name = plain_name(next(filter(None, row), ""))
+    return bool(_PERSON.fullmatch(name) or _FAMILY.fullmatch(name))
 
 
 def _count_people(person: NDArray[np.int64]) -> int:

@@ -1,6 +1,6 @@
 """Seeded, stratified splits and groups, and splits read from a file."""
 
-from numbers import Integral, Real
+from numbers import Integral
 from typing import Any
 
 import numpy as np
@@ -42,9 +42,9 @@ def random_split(
     values: NDArray[np.float64], *, test: float, validation: float, categorical: bool, seed: int
 ) -> NDArray[np.str_]:
     """The set of each person, stratified by `values`."""
-    sizes = []
+    sizes: list[int] = []
     for option, fraction in (("--validation", validation), ("--test", test)):
-        if not isinstance(fraction, Real) or not 0 <= fraction < 1:
+        if not isinstance(fraction, int | float | np.floating) or not 0 <= fraction < 1:
             raise DistgenError(
                 f"{option} cannot be {fraction!r}. Give a fraction from 0 to below 1, such as 0.2."
             )
@@ -76,8 +76,8 @@ def read_split(source: TableSource, people: People) -> tuple[NDArray[np.str_], d
     spelling = find(pc.utf8_lower(text), pa.array(list(_SPELLINGS), text.type))
     if (unknown := np.flatnonzero(spelling < 0)).size:
         raise DistgenError(
-            f"{table.table.where(cells.index[unknown[0]])}, has the set {examples([text[unknown[0]]])}. Write "
-            "train, validation or test (or 1, 2, 3), or NA to leave a person out."
+            f"{table.table.where(cells.index[unknown[0]])}, has the set {examples([text[unknown[0]]])}. "
+            "Write train, validation or test (or 1, 2, 3), or NA to leave a person out."
         )
     return rows.spread(np.array(list(_SPELLINGS.values()))[spelling], ""), rows.record
 
@@ -93,6 +93,9 @@ def _deal(values: np.ndarray, shares: list[int], categorical: bool, seed: int) -
     # fixed place in each, classes divide evenly; at a random one, no group always gets the higher values.
     turns = [(np.arange(n) + random.random(1 if categorical else n)) / max(n, 1) for n in shares]
     dealt = np.repeat(np.arange(len(shares)), shares)[np.argsort(np.concatenate(turns), kind="stable")]
+    if len(set(shares)) > 1:
+        # A small group's turns shun the ends of the line. Rotating gives everyone the same chances.
+        dealt = np.roll(dealt, random.integers(len(dealt)))
     groups = np.empty(len(values), np.int64)
     groups[line] = dealt[: len(values)]
     return groups

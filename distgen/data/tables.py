@@ -1,6 +1,5 @@
 """The one reader and the one writer of tables."""
 
-import csv
 import hashlib
 import io
 import os
@@ -10,7 +9,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from itertools import islice
 from pathlib import Path
-from typing import IO, Any
+from typing import IO, Any, TypeAlias
 
 import numpy as np
 import pandas as pd
@@ -21,7 +20,7 @@ from distgen.data import delimited
 from distgen.errors import DistgenError
 from distgen.runtime import current_runtime
 
-TableSource = str | os.PathLike[str] | pd.DataFrame | pd.Series | pd.Index
+TableSource: TypeAlias = str | os.PathLike[str] | pd.DataFrame | pd.Series | pd.Index
 
 
 class Table:
@@ -81,6 +80,8 @@ class Table:
         in all these columns are left out, and with `header` so is the first row of a text file.
         """
         columns = list(dict.fromkeys(columns))
+        if not self.head:
+            return pd.DataFrame({column: pd.Series(dtype=str) for column in columns})
         if self._layout is not None:
             return self._read_text(self._layout, columns, header)
         if self._frame is not None:
@@ -94,14 +95,16 @@ class Table:
         frame = frame.set_axis(columns, axis=1).set_axis(pd.RangeIndex(1, len(frame) + 1))
         return frame[frame.notna().any(axis=1)]
 
+    @property
+    def unit(self) -> str:
+        """What the index of `read` counts."""
+        return "row" if self._layout is None else "line"
+
     def where(self, line: int) -> str:
         """Names a row of what `read` returned, to begin a message with."""
-        return f"{self.name}, {'row' if self._layout is None else 'line'} {line}"
+        return f"{self.name}, {self.unit} {line}"
 
     def _read_text(self, layout: delimited.Layout, columns: list[int], header: bool) -> pd.DataFrame:
-        if not layout.head:
-            return pd.DataFrame({column: pd.Series(dtype=str) for column in columns})
-
         def parse(block: bytes) -> tuple[pa.Table, np.ndarray, int] | delimited.BadLineError:
             try:
                 return delimited.parse(block, layout, columns)
@@ -144,7 +147,7 @@ class Table:
             raise DistgenError(
                 f"{self.name} does not exist. Check the path given to {self.option}."
             ) from None
-        except (UnicodeError, csv.Error, pa.ArrowInvalid):
+        except (UnicodeError, pa.ArrowInvalid):
             raise DistgenError(
                 f"{self.name} is neither UTF-8 text nor a whole Parquet file. Save it as tab-separated text "
                 "or CSV, in UTF-8. If it is compressed, its name must end in .gz."
@@ -184,6 +187,11 @@ def fingerprint(frame: pd.DataFrame) -> str:
         digest.update(column.to_numpy().tobytes() if column.dtype == float else _join(as_text(column), "\n"))
         digest.update(b"\0")
     return digest.hexdigest()[:16]
+
+
+def plain_name(label: str) -> str:
+    """A column's name in lower case and without punctuation, to recognise it by."""
+    return re.sub(r"[\W_]", "", label.lower())
 
 
 def without_credentials(text: str) -> str:

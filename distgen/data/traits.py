@@ -39,13 +39,13 @@ class Trait:
 def choose_trait(source: str, columns: Sequence[str], trait: str | int | None) -> str:
     """The column that --trait means: a matching name, or else a number from 1 among the columns."""
     if not columns:
-        raise DistgenError(f"{source} holds IDs and no trait. Add a column with the trait.")
+        raise DistgenError(f"{source} has no column beside its IDs. Add the trait, after a tab or a comma.")
     if trait is None and len(columns) == 1:
         return columns[0]
     listing = examples(columns, 20)
     if trait is None:
         raise DistgenError(
-            f"{source} holds {len(columns)} traits: {listing}. Choose one with --trait NAME or --trait NUMBER."
+            f"{source} holds {len(columns)} traits: {listing}. Choose one by name or number with --trait."
         )
     wanted = str(trait).strip()
     if wanted in columns:
@@ -86,6 +86,8 @@ def read_trait(
         return _classes(column, codes, list(cells.categories), case)
 
     seen = np.unique(cells[~np.isnan(cells)])
+    if not quantitative:
+        _refuse_nearly_binary(column, cells, seen)
     if not quantitative and (seen.tolist() == [0, 1, 2] or (in_fam and seen.tolist() in ([0], [0, 2]))):
         if not in_fam and _spelled(case) not in ("1", "2"):
             raise DistgenError(
@@ -103,6 +105,20 @@ def read_trait(
         codes = np.where(np.isnan(cells), np.nan, np.searchsorted(seen, cells))
         return _classes(column, codes, [_spelled(value) for value in seen[:100]], case)
     return Trait(column.name, "quantitative", cells)
+
+
+def _refuse_nearly_binary(column: Column, cells: NDArray[np.float64], seen: NDArray[np.float64]) -> None:
+    """A few codes such as -3 or 9, or a row of totals, would turn a binary trait into a quantitative one."""
+    odd = seen[~np.isin(seen, (0, 1, 2))]
+    if not 0 < len(odd) <= min(3, len(seen) - 2) or 3 in odd:
+        return
+    is_odd = np.isin(cells, odd)
+    if np.isin(cells, (0, 1, 2)).sum() > max(4, 2 * is_odd.sum()):
+        raise DistgenError(
+            f"{column.at(int(is_odd.argmax()))} holds {cells[is_odd][0]:g}, and the trait otherwise looks "
+            f"binary. Pass --na {','.join(map(_spelled, odd))} for what means missing, or --quantitative if "
+            "these are all measurements."
+        )
 
 
 def _classes(

@@ -94,16 +94,22 @@ def _without_codes(column: Column, numbers: NDArray[np.float64], declared: list[
     real = np.where(np.isin(numbers, codes), np.nan, numbers)
     if (absurd := np.abs(real) > 1e100).any():
         raise DistgenError(
-            f"{column.at(int(absurd.argmax()))} holds {real[absurd][0]:g}, which cannot be fitted. Correct it, "
-            "or write NA."
+            f"{column.at(int(absurd.argmax()))} holds {real[absurd][0]:g}, which cannot be fitted. "
+            "Correct it, or write NA."
         )
-    nines = numbers == -9
-    if -9 in codes[1:] or not nines.any() or not (real < 0).any():
+    if not (real < 0).any():
         return real
-    lowest = np.nanmin(real)
-    if lowest + 9 >= max(3, np.nanstd(real)):
+    # Spelling out a usual mark, as in --na NA, says that the file uses no numeric one of its own.
+    only_marks = any(value.lower() in MISSING for value in declared)
+    lowest, nines = np.nanmin(real), numbers == -9
+    if lowest in (-99, -999, -9999) and not only_marks and not (real[real > lowest] < lowest / 2).any():
+        raise DistgenError(
+            f"{column.at(int((real == lowest).argmax()))} holds {lowest:g}, far below the other values. "
+            f"Pass --na {lowest:g} if it means missing, or --na NA if it is a real value."
+        )
+    if -9 in codes[1:] or not nines.any() or lowest + 9 >= max(3, np.nanstd(real)):
         return real
-    if any(value.lower() in MISSING for value in declared):
+    if only_marks:
         return np.where(nines, -9.0, real)
     raise DistgenError(
         f"{column.at(int(nines.argmax()))} holds -9, which usually means missing, but other values go down "
@@ -137,9 +143,9 @@ def _require_only_words(column: Column, words: pd.Categorical) -> None:
         )
     if (dressed := matching(_DRESSED_NUMBER)).sum() > present.sum() / 2:
         raise DistgenError(f"{first(dressed)}, which is not a plain number. Write bare numbers. {declare}")
-    folded = labels.str.lower()
+    folded = labels.str.normalize("NFKC").str.lower().str.rstrip(".").str.replace(r"\s+", " ", regex=True)
     if folded.has_duplicates:
         raise DistgenError(
             f"{column} holds {examples(labels[folded == folded[folded.duplicated()][0]])}, which differ only "
-            f"in letter case. Spell them alike, or pass --categorical {column.name} to keep them apart."
+            f"in letter case or typing. Spell them alike, or pass --categorical {column.name} to keep both."
         )

@@ -53,8 +53,8 @@ class Design:
             seen = np.bincount(column.cat.codes, minlength=len(labels)) > 0
             if seen.sum() > max(5, n / 2):
                 raise DistgenError(
-                    f"The covariate {name!r} has {seen.sum():,} levels among {n:,} people, as an ID or a date "
-                    "would. Turn it into a number, or choose the other covariates with --covar-name."
+                    f"The covariate {name!r} has {seen.sum():,} levels among {n:,} people, as an ID or "
+                    "a date would. Turn it into a number, or choose the other covariates with --covar-name."
                 )
             dropped |= {_name((name, level)): "level emptied" for level in labels[~seen]}
             if seen.sum() < 2:
@@ -92,11 +92,7 @@ class Design:
 
     def matrix(self, covariates: pd.DataFrame) -> NDArray[np.float64]:
         """People × terms, in the covariates' own units. A row is NaN if it lacks one of `columns`."""
-        if absent := [name for name in self.columns if name not in covariates.columns]:
-            raise DistgenError(
-                f"The model needs the covariates {examples(absent, 20)}, which were not given. Pass a table "
-                "that has them with --covar."
-            )
+        self._require_columns(covariates)
         sources = {name: self._numbers(name, covariates[name]) for name in self.columns}
         transposed = np.ones((len(self.terms) + 1, len(covariates)))
         for row, (name, level) in enumerate(self.terms, 1):
@@ -107,6 +103,14 @@ class Design:
             transposed[:, np.isnan(values)] = np.nan
         return transposed.T
 
+    def covers(self, covariates: pd.DataFrame) -> NDArray[np.bool_]:
+        """Whether each row has all of `columns`, at levels that training saw, and so can be predicted."""
+        self._require_columns(covariates)
+        covered = np.ones(len(covariates), bool)
+        for name in self.columns:
+            covered &= ~np.isnan(self._numbers(name, covariates[name], refuse=False))
+        return covered
+
     def to_dict(self) -> dict[str, Any]:
         return {"terms": [list(term) for term in self.terms], "levels": self.levels, "dropped": self.dropped}
 
@@ -114,25 +118,31 @@ class Design:
     def from_dict(cls, saved: dict[str, Any]) -> Self:
         return cls([(name, level) for name, level in saved["terms"]], saved["levels"], saved["dropped"])
 
-    def _numbers(self, name: str, column: pd.Series) -> NDArray[np.float64]:
+    def _require_columns(self, covariates: pd.DataFrame) -> None:
+        if absent := [name for name in self.columns if name not in covariates.columns]:
+            raise DistgenError(
+                f"The model needs the covariates {examples(absent, 20)}, which were not given. Pass a table "
+                "that has them with --covar."
+            )
+
+    def _numbers(self, name: str, column: pd.Series, *, refuse: bool = True) -> NDArray[np.float64]:
         """A numeric covariate's values, or the place of each person's level among the training levels."""
         if name not in self.levels and pd.api.types.is_numeric_dtype(column.dtype):
             return column.to_numpy(np.float64, na_value=np.nan)
         codes, found = pd.factorize(column)
         labels = as_text(found).to_pylist()
         if name in self.levels:
+            # Codes may have been text in training, such as 01, and be numbers now.
             places = {_as_number(level): place for place, level in enumerate(self.levels[name])}
             places |= {level: place for place, level in enumerate(self.levels[name])}
             values = [places.get(label, places.get(_as_number(label), label)) for label in labels]
-            fault = (
-                f"which training did not see. Recode it as one of {examples(self.levels[name], 20)}, or as NA"
-            )
+            fault = f"which training did not see. Recode it as NA or one of {examples(self.levels[name], 20)}"
         else:
-            values = [_as_number(label) for label in labels]  # type: ignore[misc]
+            values = [_as_number(label) for label in labels]
             fault = "and held numbers in training. Give numbers"
-        if unknown := [value for value in values if isinstance(value, str)]:
+        if refuse and (unknown := [value for value in values if isinstance(value, str)]):
             raise DistgenError(f"The covariate {name!r} has the level {examples(unknown)}, {fault}.")
-        return np.array([*values, np.nan])[codes]
+        return np.array([np.nan if isinstance(value, str) else value for value in values] + [np.nan])[codes]
 
 
 def _name(term: Term) -> str:

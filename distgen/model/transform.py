@@ -65,7 +65,8 @@ class RankNormal:
         # The end stretches run on beyond the outer knots.
         stretch = np.clip(np.searchsorted(knots, values) - 1, 0, len(knots) - 2)
         slopes = np.diff(scores) / np.diff(knots)
-        return np.clip(scores[stretch] + slopes[stretch] * (values - knots[stretch]), *self.limits)
+        lowest, highest = self.limits
+        return np.clip(scores[stretch] + slopes[stretch] * (values - knots[stretch]), lowest, highest)
 
     def to_dict(self) -> dict[str, Any]:
         return asdict(self)
