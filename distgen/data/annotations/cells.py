@@ -1,0 +1,99 @@
+"""The columns of an annotation by name, as names or whole numbers, with refusals that give the line."""
+
+from collections.abc import Sequence
+from copy import copy
+from typing import Self
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
+from numpy.typing import ArrayLike, NDArray
+
+from distgen.data.genotypes.chromosomes import spell
+from distgen.data.tables import Table, as_text, examples, plain_name
+from distgen.errors import DistgenError
+
+
+class Cells:
+    """A table whose columns are asked for by their `plain_name`.
+
+    Args:
+        table: The table.
+        labels: Names for the first columns of a table that has no header.
+    """
+
+    def __init__(self, table: Table, labels: Sequence[str] | None = None) -> None:
+        self._table, self.name, self._has_header = table, table.name, labels is None
+        self.labels = list((table.head[0] if table.head else []) if labels is None else labels)
+        self.header = [plain_name(label) for label in self.labels]
+        self._frame = pd.DataFrame()
+
+    def find(self, *names: str) -> str:
+        """The first of these that is a column, or ""."""
+        return next((name for name in names if name in self.header), "")
+
+    def label(self, column: str) -> str:
+        return self.labels[self.header.index(column)]
+
+    def load(self, *columns: str) -> Self:
+        """Read these columns, or all."""
+        for column in columns or self.header:
+            if column and self.header.count(column) > 1:
+                raise DistgenError(f"{self.name} has two columns named {self.label(column)!r}. Keep one.")
+        places = [self.header.index(name) for name in columns if name] or range(len(self.header))
+        self._frame = self._table.read(list(places), header=self._has_header)
+        if self._frame.empty:
+            raise DistgenError(f"{self.name} has no rows. Check the file given to {self._table.option}.")
+        return self
+
+    def take(self, rows: NDArray[np.bool_] | NDArray[np.intp]) -> Self:
+        rows = np.flatnonzero(rows) if rows.dtype == bool else rows
+        subset = copy(self)
+        if not np.array_equal(rows, np.arange(len(self._frame))):
+            subset._frame = self._frame.take(rows)
+        return subset
+
+    def text(self, column: str, *, blank: bool = False) -> pd.Series:
+        """A column of names. Only with `blank` may a cell be empty."""
+        text = as_text(self._frame[self.header.index(column)])
+        if pc.any(pc.starts_with(text, "'")).as_py():
+            # The apostrophe that keeps a spreadsheet from running a name as a formula.
+            text = pc.replace_substring_regex(text, r"^'([=@+-])", r"\1")
+        names = pd.Series(text, dtype=str)
+        if not blank:
+            self.require(names != "", column, "where a name is needed. Fill it in, or delete the line")
+        return names
+
+    def integers(self, column: str, *, least: int | None = 0) -> NDArray[np.int64]:
+        text = as_text(self._frame[self.header.index(column)])
+        try:
+            numbers = text.cast(pa.float64()).to_numpy(zero_copy_only=False)
+        except pa.ArrowInvalid:
+            numbers = pd.to_numeric(text.to_pandas(), errors="coerce").to_numpy(np.float64)
+        whole = (np.abs(numbers) < 2**39) & (numbers == np.floor(numbers))
+        # A spreadsheet writes 123456789 as 1.23E+08, and R writes only an exact 100000 as 1e+05.
+        rounded = pc.match_substring(text, "E+").to_numpy(zero_copy_only=False)
+        self.require(
+            whole & ~rounded, column, "which is no whole number. Write all its digits and nothing else"
+        )
+        if least is not None:
+            self.require(numbers >= least, column, f"which is below {least}. Correct it")
+        return numbers.astype(np.int64)
+
+    def require(self, sound: ArrayLike, column: str, fault: str) -> None:
+        """Refuse the first row that is not `sound`. `fault` follows the cell, and ends with the remedy."""
+        sound = np.asarray(sound, bool)
+        if not sound.all():
+            row = int(sound.argmin())
+            cell = as_text(self._frame[self.header.index(column)].iloc[[row]])[0].as_py()
+            raise DistgenError(
+                f"{self._table.where(self._frame.index[row])}, column {self.label(column)!r}, holds "
+                f"{examples([cell]) if cell else 'nothing'}, {fault}."
+            )
+
+
+def spelled(chromosomes: pd.Series) -> pd.Series:
+    """Chromosomes in the one spelling."""
+    codes, names = pd.factorize(chromosomes)
+    return pd.Series(pd.Index([spell(name) for name in names], dtype=str).take(codes))
