@@ -16,6 +16,8 @@ DOSAGE_OF_CODE = np.array([2, np.nan, 1, 0])
 #: The four codes in each of the 256 bytes.
 CODES_OF_BYTE = (np.arange(256)[:, None] >> np.arange(0, 8, 2)) & 3
 _DOSAGES_OF_BYTE = np.array([2, -1, 1, 0], np.int8)[CODES_OF_BYTE].view(np.uint32).ravel()
+_ALLELES_OF_CODE = np.array([[1, 1], [-1, -1], [0, 1], [0, 0]], np.int8)
+_ALLELES_OF_BYTE = _ALLELES_OF_CODE[CODES_OF_BYTE].reshape(256, 8).view(np.uint64).ravel()
 
 
 def packed_width(n_samples: int) -> int:
@@ -44,3 +46,12 @@ def pack(dosages: NDArray[np.integer]) -> Packed:
 def unpack(block: Packed, n_samples: int) -> NDArray[np.int8]:
     """ALT counts (variants × samples), with -1 for a missing call."""
     return np.ascontiguousarray(_DOSAGES_OF_BYTE.take(block).view(np.int8)[:, :n_samples])
+
+
+def unpack_alleles(block: Packed) -> NDArray[np.int8]:
+    """Pairs of allele numbers (variants × four samples a byte × 2): 0 for REF, 1 for ALT, -1 if missing."""
+    pairs = np.empty(block.shape, np.uint64)
+    step = 1 + (1 << 16) // block.shape[1]  # NumPy widens the bytes to 64 bits first: keep those in cache.
+    for start in range(0, len(block), step):
+        _ALLELES_OF_BYTE.take(block[start : start + step], out=pairs[start : start + step], mode="wrap")
+    return pairs.view(np.int8).reshape(len(block), -1, 2)

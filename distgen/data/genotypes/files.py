@@ -63,6 +63,11 @@ class File:
         with self._explained(), system.open(path, "rb", cache_type="none") as stream:
             yield stream
 
+    def read(self) -> bytes:
+        system, path = self.locate()
+        with self._explained():
+            return system.cat_file(path)
+
     def read_rows(self, rows: Indices, width: int, offset: int = 0) -> tuple[Packed, Indices]:
         """A block with these ascending `rows` of a matrix that starts at `offset`, and their rows in it."""
         gap = _REMOTE_GAP if "://" in self.url else _LOCAL_GAP
@@ -78,7 +83,7 @@ class File:
                 stream.seek(offset + row * width)
                 if stream.readinto(block[place : place + length].data.cast("B")) != length * width:  # type: ignore[attr-defined]
                     raise DistgenError(
-                        f"{self} has become shorter since it was opened. Restore it, and run again."
+                        f"{self} is shorter than when it was opened. Restore it, and run again."
                     )
         return block, rows + np.repeat(places - rows[firsts], ends - firsts)
 

@@ -80,7 +80,7 @@ class MemorySource(Source):
     def traits(self) -> pd.DataFrame:
         return numbered_traits([], self.n_samples)
 
-    def read(self, chunk: int, variants: Indices) -> tuple[Packed, Indices]:
+    def read(self, variants: Indices) -> tuple[Packed, Indices]:
         return self._calls[variants], np.arange(len(variants))
 
 

@@ -20,6 +20,11 @@ def open_genotypes(location: Location | Sequence[Location]) -> Genotypes:
         location: A store, a PLINK prefix or one of its three files, a glob of filesets, or a sequence of
             those. Each may be a URL. Filesets are put in the order of their chromosomes.
     """
+    files = _files(location)
+    if len(files) == 1 and _is_store(files[0]):
+        from distgen.data.genotypes.store import StoreSource  # Zarr is slow to load.
+
+        return Genotypes(StoreSource(files[0]))
     return Genotypes(PlinkSource(find_filesets(location)))
 
 
@@ -47,9 +52,17 @@ def _files(location: Location | Sequence[Location]) -> list[File]:
     return [File.at(each) for each in locations]
 
 
+def _is_store(file: File) -> bool:
+    return any((file + f"/{name}").exists() for name in (".zgroup", "zarr.json", "call_genotype/.zarray"))
+
+
 def _prefixes(file: File) -> list[File]:
     if any((file + suffix + zipped).exists() for zipped in ("", ".gz") for suffix in SUFFIXES):
         return [file]
+    if _is_store(file):
+        raise DistgenError(
+            f"{file} is a Zarr store, and only PLINK filesets can be imported or joined. Use it alone, as it is."
+        )
     is_glob = has_magic(file.url) and not file.exists()
     matches = file.glob() + (file + ".bed").glob() if is_glob else [file]
     names = [match.url.removesuffix(".gz") for match in matches]

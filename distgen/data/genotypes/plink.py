@@ -52,7 +52,7 @@ class PlinkSource(Source):
     def traits(self) -> pd.DataFrame:
         return self._loaded().traits
 
-    def read(self, chunk: int, variants: Indices) -> tuple[Packed, Indices]:
+    def read(self, variants: Indices) -> tuple[Packed, Indices]:
         part = int(np.searchsorted(self._starts, variants[0], side="right")) - 1
         bed = self._prefixes[part] + ".bed"
         return bed.read_rows(variants - self._starts[part], packed_width(self.n_samples), len(_MAGIC))
@@ -144,9 +144,8 @@ def _write_columns(path: str, columns: Sequence[pd.Series]) -> None:
 
 def _traits_differ(first: File, samples: pd.MultiIndex, traits: pd.DataFrame, other: File) -> bool:
     """Whether another fileset holds other traits. One that holds other samples is refused."""
-    with (first + ".fam").open() as one, (other + ".fam").open() as two:
-        if one.read() == two.read():
-            return False
+    if (first + ".fam").read() == (other + ".fam").read():
+        return False
     other_samples, other_traits = read_fam(other + ".fam")
     if len(other_samples) != len(samples):
         cause = f"they list {len(samples):,} and {len(other_samples):,}"
@@ -202,14 +201,19 @@ def _check_bed(prefix: File, n_samples: int, n_variants: int) -> None:
             f"variants of its .bim need {expected:,}. {cause}, or the files do not belong together. Copy "
             "or write all three again."
         )
-    if n_samples % 4:
-        # Up to three lost lines leave the size as it was. Padding is constant, and genotypes are not.
-        rows = np.arange(min(n_variants, variants_per_block(n_samples), 1000))
-        spare = CODES_OF_BYTE[bed.read_rows(rows, width, len(_MAGIC))[0][:, -1], n_samples % 4 :]
-        varying = np.flatnonzero((spare != spare[0]).any(axis=0))
-        if len(varying):
-            raise DistgenError(
-                f"{prefix}.fam lists {n_samples:,} samples, and {bed} holds genotypes for "
-                f"{n_samples + varying[-1] + 1:,}. The .fam has lost lines. Restore it, and remove samples "
-                "with --remove instead."
-            )
+    _check_last_byte(prefix, n_samples, n_variants)
+
+
+def _check_last_byte(prefix: File, n_samples: int, n_variants: int) -> None:
+    """A .fam can lose up to three lines, and the .bed still have the size that it implies."""
+    bed, width, used = prefix + ".bed", packed_width(n_samples), (n_samples - 1) % 4 + 1
+    rows = np.arange(min(n_variants, variants_per_block(n_samples), 1000))
+    codes = CODES_OF_BYTE[bed.read_rows(rows, width, len(_MAGIC))[0][:, -1]]
+    # Padding is constant, and genotypes are not.
+    varying = np.flatnonzero((codes != codes[0]).any(axis=0))
+    if len(varying) and varying[-1] >= used:
+        raise DistgenError(
+            f"{prefix}.fam lists {n_samples:,} samples, and {bed} holds genotypes for "
+            f"{n_samples - used + varying[-1] + 1:,}. The .fam has lost lines. Restore it, and leave samples "
+            "out with --remove instead."
+        )

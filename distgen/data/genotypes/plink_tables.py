@@ -20,8 +20,17 @@ def read_fam(file: File) -> tuple[pd.MultiIndex, pd.DataFrame]:
     """The samples, and the sixth and later columns as text."""
     table = _Table.read(file, _FAM, range(5, 1 << 20))
     families, people = table.column(0), table.column(1)
-    if people[0].as_py().upper() == "IID":
+    # A header would move everybody on by one, often within the size of the .bed. It has a word for a sex.
+    coded = pc.match_substring_regex(
+        table.column(4), r"^([^a-z]*|na|n/a|nan|m|f|u|male|female|unknown)$", ignore_case=True
+    ).to_numpy()
+    if people[0].as_py().upper() == "IID" or (not coded[0] and coded[1:].all()):
         raise table.fault(0, "this is a header")
+    # A space in every ID of a tabbed file would turn the sex into the trait.
+    cells = table.first_line.split("\t")
+    spaced = [cell for cell in cells[:4] if " " in cell.strip()]
+    if spaced and len(cells) >= 6:
+        raise table.fault(0, f"{spaced[0]!r} holds a space")
     samples = sample_index(families.to_pandas(), people.to_pandas(), str(file), table.lines)
     traits = [table.column(index).to_pandas() for index in range(5, table.width)]
     return samples, numbered_traits(traits, len(samples))
@@ -44,6 +53,7 @@ class _Table:
     #: The line of the file that each row came from.
     lines: Indices
     width: int
+    first_line: str
 
     @classmethod
     def read(cls, file: File, layout: str, widths: range) -> "_Table":
@@ -53,7 +63,8 @@ class _Table:
             raise DistgenError(f"{file} is empty. {layout}.")
         rows = pc.ascii_split_whitespace(text if filled.all() else text.filter(filled))
         found = pc.list_value_length(rows).to_numpy()
-        table = cls(file, layout, rows, np.flatnonzero(filled) + 1, int(np.bincount(found).argmax()))
+        lines, width = np.flatnonzero(filled) + 1, int(np.bincount(found).argmax())
+        table = cls(file, layout, rows, lines, width, text[int(lines[0]) - 1].as_py())
         if table.width not in widths:
             raise table.fault(int((found == table.width).argmax()), f"it has {_columns(table.width)}")
         if (found != table.width).any():

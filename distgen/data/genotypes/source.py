@@ -26,6 +26,7 @@ class Source(ABC):
     #: The first variant of each chunk, then `n_variants`. One read never spans two chunks.
     edges: Indices
     notes: tuple[str, ...] = ()
+    has_family_ids = True
 
     @property
     @abstractmethod
@@ -40,8 +41,8 @@ class Source(ABC):
     def traits(self) -> pd.DataFrame: ...
 
     @abstractmethod
-    def read(self, chunk: int, variants: Indices) -> tuple[Packed, Indices]:
-        """A new block of all samples that holds `variants` (ascending, in `chunk`), and their rows in it."""
+    def read(self, variants: Indices) -> tuple[Packed, Indices]:
+        """A new block of all samples that holds `variants` (ascending, of one chunk), and their rows in it."""
 
 
 def variants_per_block(n_samples: int, max_bytes: int = BLOCK_BYTES) -> int:

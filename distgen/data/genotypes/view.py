@@ -56,6 +56,11 @@ class Genotypes:
         """Sentences for the user on how the source was read, such as chromosome 23 as X."""
         return self._source.notes
 
+    @property
+    def has_family_ids(self) -> bool:
+        """False if the source knows people by one ID alone, which `samples` then gives as FID and IID."""
+        return self._source.has_family_ids
+
     @cached_property
     def samples(self) -> pd.MultiIndex:
         """FID and IID, exactly as written."""
@@ -172,7 +177,7 @@ class Genotypes:
         cuts = np.searchsorted(wanted, self._source.edges)
         for chunk in np.flatnonzero(np.diff(cuts)):
             part = slice(cuts[chunk], cuts[chunk + 1])
-            block, rows = self._source.read(int(chunk), wanted[part])
+            block, rows = self._source.read(wanted[part])
             if self._samples is not None:
                 self._subset.take(block, rows, out[part])
             elif len(block) == len(rows) == len(out):

@@ -1,0 +1,201 @@
+"""Reading a VCF Zarr store, distgen's own or another program's."""
+
+from collections import OrderedDict, defaultdict
+from functools import cached_property
+from threading import Lock
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import zarr
+from numpy.typing import NDArray
+
+from distgen.data.genotypes import store_format as layout
+from distgen.data.genotypes.chromosomes import respell
+from distgen.data.genotypes.files import File
+from distgen.data.genotypes.source import (
+    Indices,
+    Source,
+    chunk_edges,
+    numbered_traits,
+    sample_index,
+    variants_per_block,
+)
+from distgen.data.genotypes.store_arrays import REMEDY, StoredArray, open_root
+from distgen.errors import DistgenError
+from distgen.ops.packed import Packed, packed_width
+from distgen.runtime import current_runtime
+
+# What is known of each chunk of the 2-bit copy.
+_UNCHECKED, _FRESH, _STALE = range(3)
+# The share of the memory budget for chunks that had to be decoded from call_genotype.
+_DECODED_SHARE = 1 / 16
+
+
+class StoreSource(Source):
+    """`call_genotype` is the truth. A chunk of the 2-bit copy stands in for it once its checksum holds."""
+
+    def __init__(self, store: File) -> None:
+        self._store, self.url = store, store.url
+        self._start()
+        version = self._root.attrs.get(layout.VERSION_ATTRIBUTE)
+        if version not in (None, layout.FORMAT_VERSION):
+            raise DistgenError(
+                f"{store} has store format {version}, and this distgen reads format {layout.FORMAT_VERSION}. "
+                "Upgrade distgen."
+            )
+        calls = self._calls
+        if len(calls.shape) != 3 or calls.shape[2] not in (1, 2) or calls.array.dtype.kind != "i":
+            raise DistgenError(
+                f"{store}: call_genotype holds {calls.array.dtype} in the shape {calls.shape}. It must hold "
+                "signed integers, variants × samples × a ploidy of 1 or 2. Write haploid or diploid calls."
+            )
+        if 0 in calls.shape:
+            raise DistgenError(f"{store} holds no {'samples' if calls.shape[0] else 'variants'}. {REMEDY}")
+        self.n_variants, self.n_samples, _ = calls.shape
+        calls.require_every_chunk()
+        self.has_family_ids = layout.FAMILY_IDS in self._root
+        self.notes = self._variants_and_notes[1]
+        _ = self.samples  # A faulty list is refused now.
+
+        self._step = calls.chunks[0]
+        self._checksums = self._read_checksums()
+        self.edges = chunk_edges([self.n_variants], self._step)
+        self._states = np.full(len(self.edges) - 1, _UNCHECKED if len(self._checksums) else _STALE, np.int8)
+        if len(self._checksums):
+            self.edges = chunk_edges(np.diff(self.edges).tolist(), variants_per_block(self.n_samples))
+
+    def _start(self) -> None:
+        self._locks: defaultdict[int, Lock] = defaultdict(Lock)
+        self._decoded: OrderedDict[int, Packed] = OrderedDict()
+        self._decoded_lock = Lock()
+
+    def __getstate__(self) -> dict[str, Any]:
+        # The states travel, so that workers do not check again what has been checked.
+        names = ("url", "n_samples", "n_variants", "edges", "notes", "has_family_ids")
+        return {name: vars(self)[name] for name in (*names, "_store", "_step", "_checksums", "_states")}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state, _states=state["_states"].copy())
+        self._start()
+
+    @cached_property
+    def samples(self) -> pd.MultiIndex:
+        people = _text(self._column("sample_id", self.n_samples))
+        families = _text(self._column(layout.FAMILY_IDS, self.n_samples)) if self.has_family_ids else people
+        return sample_index(families, people, self._store.url)
+
+    @property
+    def variants(self) -> pd.DataFrame:
+        return self._variants_and_notes[0]
+
+    @cached_property
+    def traits(self) -> pd.DataFrame:
+        columns = self._column(layout.TRAITS, self.n_samples).T if layout.TRAITS in self._root else []
+        return numbered_traits([_text(column) for column in columns], self.n_samples)
+
+    def read(self, variants: Indices) -> tuple[Packed, Indices]:
+        chunk = int(variants[0]) // self._step
+        rows = variants - chunk * self._step
+        copy = self._store + f"/{layout.PACKED}/{chunk}.0"
+        with self._locks[chunk]:
+            if self._states[chunk] == _UNCHECKED:
+                block = self._checked(chunk, copy)
+                self._states[chunk] = _STALE if block is None else _FRESH
+                if block is not None:
+                    return block, rows
+            if self._states[chunk] == _STALE:
+                return self._decode(chunk)[rows], np.arange(len(rows))
+        return copy.read_rows(rows, packed_width(self.n_samples))
+
+    def _checked(self, chunk: int, copy: File) -> Packed | None:
+        """A chunk of the 2-bit copy, if neither it nor its calls have changed since the import."""
+        files = self._calls.files([slice(chunk * self._step, (chunk + 1) * self._step)])
+        try:
+            block, _ = copy.read_rows(np.arange(self._step), packed_width(self.n_samples))
+            found = layout.checksum(self._calls.shape, block, (file.read() for file in files))
+        except DistgenError:  # Decoding the calls will tell whether they are at fault.
+            return None
+        return block if found == int(self._checksums[chunk]) else None
+
+    def _decode(self, chunk: int) -> Packed:
+        from distgen.ops.transcoding import pack_alleles
+
+        if (block := self._decoded.get(chunk)) is not None:
+            return block
+        span = slice(chunk * self._step, min((chunk + 1) * self._step, self.n_variants))
+        block = np.zeros((span.stop - span.start, packed_width(self.n_samples)), np.uint8)
+        step = self._calls.chunks[1]
+        for start in range(0, self.n_samples, step):
+            pack_alleles(self._calls.read(span, slice(start, start + step)), block, start)
+        runtime = current_runtime()
+        capacity = max(runtime.threads, _DECODED_SHARE * runtime.memory / (self._step * block.shape[1]))
+        with self._decoded_lock:
+            self._decoded[chunk] = block
+            while len(self._decoded) > capacity:
+                self._decoded.popitem(last=False)
+        return block
+
+    @cached_property
+    def _root(self) -> zarr.Group:
+        return open_root(self._store)
+
+    @cached_property
+    def _calls(self) -> StoredArray:
+        return self._array("call_genotype")
+
+    @cached_property
+    def _variants_and_notes(self) -> tuple[pd.DataFrame, tuple[str, ...]]:
+        size, attributes = self.n_variants, self._root.attrs
+        # Other programs leave out chunks of zeros, such as those of the first contig.
+        sparse = layout.CACHE not in self._root
+        contigs, names = self._column("variant_contig", size, sparse=sparse), self._array("contig_id").read()
+        if not 0 <= contigs.min() <= contigs.max() < len(names):
+            raise DistgenError(f"{self._store}: variant_contig points outside contig_id. {REMEDY}")
+        positions = self._column("variant_position", size).astype(np.int64)
+        chromosomes = pd.Series(_text(names).take(contigs))
+        if layout.VERSION_ATTRIBUTE in attributes:
+            notes = tuple(attributes.get(layout.NOTES_ATTRIBUTE, ()))  # type: ignore[arg-type]
+        else:
+            chromosomes, notes = respell(chromosomes, positions)
+        alleles = self._column("variant_allele", size)
+        alt = _text(alleles[:, 1]) if alleles.shape[1] > 1 else pd.Index([""] * size)
+        if alleles.shape[1] > 2 and (several := np.count_nonzero(_text(alleles[:, 2]) != "")):
+            notes += (f"For variants with several ALT alleles ({several:,}), only the first is counted.",)
+        columns = {
+            "chromosome": chromosomes,
+            "position": positions,
+            "id": _text(self._column("variant_id", size)) if "variant_id" in self._root else ".",
+            "ref": _text(alleles[:, 0]),
+            "alt": alt.where(alt != "", "."),
+        }
+        return pd.DataFrame(columns), notes
+
+    def _read_checksums(self) -> NDArray[np.uint64]:
+        """One per chunk of variants, or none if there is no 2-bit copy that could be fresh."""
+        try:
+            return self._column(layout.CHECKSUMS, -(-self.n_variants // self._step))
+        except DistgenError:
+            return np.empty(0, np.uint64)
+
+    def _array(self, name: str, *, sparse: bool = False) -> StoredArray:
+        try:
+            array = self._root.get(name)
+        except (OSError, ValueError, TypeError) as error:
+            raise DistgenError(f"Cannot read {name} in {self._store}: {error}. {REMEDY}") from None
+        if not isinstance(array, zarr.Array):
+            raise DistgenError(f"{self._store} has no array {name}: it is cut off, or not VCF Zarr. {REMEDY}")
+        return StoredArray(self._store, array, sparse=sparse)
+
+    def _column(self, name: str, size: int, *, sparse: bool = False) -> NDArray[Any]:
+        array = self._array(name, sparse=sparse)
+        if array.shape[:1] != (size,):
+            raise DistgenError(
+                f"{self._store}: {name} has the shape {array.shape}, and call_genotype needs {size:,} rows "
+                f"of it. {REMEDY}"
+            )
+        return array.read()
+
+
+def _text(values: NDArray[Any]) -> pd.Index:
+    return pd.Index(np.char.decode(values) if values.dtype.kind == "S" else values.astype(object), dtype=str)
