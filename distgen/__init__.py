@@ -8,9 +8,11 @@ __version__ = "0.1.0"
 # Loaded on first use, so that `distgen --help` does not wait for NumPy or PyTorch.
 _PUBLIC = {
     "Cohort": "distgen.data.cohort",
+    "CohortDesign": "distgen.data.simulation",
     "DistgenError": "distgen.errors",
     "KNN": "distgen.knn.estimator",
     "Runtime": "distgen.runtime",
+    "TraitDesign": "distgen.data.simulation",
     "cohort_for": "distgen.workflows.predicting",
     "import_genotypes": "distgen.workflows.importing",
     "info": "distgen.workflows.describing",

@@ -14,13 +14,10 @@ def dosages_of(genotypes):
     return np.where(calls < 0, np.nan, calls)
 
 
-def kernel(dosages, *, pairwise=False, frequencies=None):
+def kernel(dosages, *, pairwise=False):
     """The product kernel of samples × variants, and each entry's divisor."""
-    if frequencies is None:
-        dosages = dosages[:, ~np.isnan(dosages).all(axis=0)]
-        frequencies = np.nanmean(dosages, axis=0) / 2
-    varying = (frequencies > 0) & (frequencies < 1)
-    dosages, p = dosages[:, varying], frequencies[varying]
+    dosages = dosages[:, np.fmin.reduce(dosages) < np.fmax.reduce(dosages)]
+    p = np.nanmean(dosages, axis=0) / 2
     z = np.nan_to_num((dosages - 2 * p) / np.sqrt(2 * p * (1 - p)))
     called = (~np.isnan(dosages)).astype(float)
     divisors = called @ called.T if pairwise else np.full((len(z), len(z)), float(len(p)))

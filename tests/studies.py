@@ -53,8 +53,13 @@ def study(samples=400, variants=1500, seed=0, **design):
     cohort = CohortDesign(**{"family_size": 8, "missing": 0.02} | design)
     genotypes = simulate_cohort(samples, variants, cohort=cohort, seed=seed).genotypes
     dosages, random = reference.dosages_of(genotypes), np.random.default_rng(seed)
-    covariates = {"born": random.integers(1940, 1970, samples).astype(float), "dose": random.normal(size=samples)}
-    return Study(genotypes, dosages, reference.kernel(dosages)[0], pd.DataFrame(covariates, genotypes.samples))
+    covariates = {
+        "born": random.integers(1940, 1970, samples).astype(float),
+        "dose": random.normal(size=samples),
+    }
+    return Study(
+        genotypes, dosages, reference.kernel(dosages)[0], pd.DataFrame(covariates, genotypes.samples)
+    )
 
 
 def run(*arguments):

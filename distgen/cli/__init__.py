@@ -1,5 +1,6 @@
 """The command line. It parses, calls the public API and prints. Nothing slow is imported until a command runs."""
 
+import gc
 from typing import Annotated
 
 import typer
@@ -36,4 +37,10 @@ def _top(
 
 def main() -> None:
     exit_cleanly_when_terminated()
-    app(prog_name="distgen")
+    # Libraries load millions of objects that never die. Searching them for cycles, while they load and
+    # again at exit, would take most of a second.
+    gc.set_threshold(200_000)
+    try:
+        app(prog_name="distgen")
+    finally:
+        gc.freeze()

@@ -1,6 +1,5 @@
 """Kernels to and from GCTA's files, which hold the lower triangle by rows, in float32."""
 
-import os
 from collections.abc import Callable
 from pathlib import Path
 
@@ -15,6 +14,7 @@ from distgen.kernels.operator import Indices
 from distgen.kernels.product import Product
 from distgen.ops.tiles import Tile, gather_triangle
 from distgen.runtime import current_runtime
+from distgen.runtime.progress import Advance
 
 SUFFIXES = (".grm.bin", ".grm.N.bin", ".grm.id")
 
@@ -25,12 +25,14 @@ _CHUNK_ROWS = 64
 def write_gcta(prefix: str, product: Product, samples: pd.MultiIndex, n_variants: int) -> None:
     """Write the kernel, each entry's divisor, and the IDs."""
     values, counts, ids = (Path(prefix + suffix) for suffix in SUFFIXES)
-    with current_runtime().stage("writing", total=2 * len(samples)) as advance:
-        _write_triangle(values, len(samples), _rows_of(product.holder), advance)
-        if product.shared_calls:
-            _write_triangle(counts, len(samples), _rows_of(product.shared_calls), advance)
-        else:
-            _write_triangle(counts, len(samples), lambda out, row: out.fill(n_variants), advance)
+    divisors = (
+        _rows_of(product.shared_calls) if product.shared_calls else lambda out, row: out.fill(n_variants)
+    )
+    runtime = current_runtime()
+    with runtime.stage("writing", total=2 * len(samples)) as advance:
+        # A thread for each file, since writes to one file wait for each other.
+        files = [(values, _rows_of(product.holder)), (counts, divisors)]
+        runtime.map(lambda file: _write_triangle(*file, len(samples), advance), files)
         ids.write_text("".join(f"{family}\t{person}\n" for family, person in samples), encoding="utf-8")
 
 
@@ -104,19 +106,13 @@ def _rows_of(holder: TileHolder) -> Callable[[Tile, int], None]:
     return fill
 
 
-def _write_triangle(
-    path: Path, n_rows: int, fill_row: Callable[[Tile, int], None], advance: Callable[[int], None]
-) -> None:
-    def write_chunk(start: int) -> None:
-        stop = min(start + _CHUNK_ROWS, n_rows)
-        skipped = _triangle_size(start)
-        flat = np.empty(_triangle_size(stop) - skipped, "<f4")
-        for row in range(start, stop):
-            fill_row(flat[_triangle_size(row) - skipped : _triangle_size(row + 1) - skipped], row)
-        with path.open("r+b") as file:
-            file.seek(4 * skipped, os.SEEK_SET)
-            file.write(flat.data)
-        advance(stop - start)
-
-    path.touch()
-    current_runtime().map(write_chunk, range(0, n_rows, _CHUNK_ROWS))
+def _write_triangle(path: Path, fill_row: Callable[[Tile, int], None], n_rows: int, advance: Advance) -> None:
+    buffer = np.empty(_CHUNK_ROWS * n_rows, "<f4")
+    with path.open("wb") as file:
+        for start in range(0, n_rows, _CHUNK_ROWS):
+            rows, filled = range(start, min(start + _CHUNK_ROWS, n_rows)), 0
+            for row in rows:
+                fill_row(buffer[filled : filled + row + 1], row)
+                filled += row + 1
+            file.write(buffer[:filled].data)
+            advance(len(rows))

@@ -1,5 +1,6 @@
 """One fit of a kernel to a trait: choose the solvers, estimate the components, and solve for prediction."""
 
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
 
 import numpy as np
@@ -22,6 +23,7 @@ _EXACT_COST = {"iterated": 5, "minque0": 12, "minque1": 25}
 # Below this share of V's diagonal, a ridge leaves V as good as singular.
 _SINGULAR_RIDGE = 1e-3
 _SPARE_SAMPLES = 2
+_THREADED_SAMPLES = 1500
 
 
 @dataclass(frozen=True)
@@ -87,8 +89,7 @@ class Problem:
     def solve(self, terms: Terms) -> tuple[Estimate, Blup | None]:
         """The components, and the solution at them unless they leave V singular or indefinite."""
         settings, runtime = self._settings, current_runtime()
-        # Conjugate gradients spend their threads on tiles, and BLAS threads would only spin beside them.
-        with runtime.stage("components") as advance, runtime.blas_threads(None if self.exact else 1):
+        with runtime.stage("components") as advance, _blas_threads(self.exact, len(self._batches[0])):
             solvers = [
                 self._solver(terms, batch, seed, exact=self.exact)
                 for batch, seed in zip(self._batches, self._seeds, strict=False)
@@ -104,7 +105,7 @@ class Problem:
             exact = self.exact and factorising_is_cheap([terms.n_samples], 1)
             solvers.clear()
             solvers.append(self._solver(terms, np.arange(terms.n_samples), self._seeds[-1], exact=exact))
-        with runtime.stage("solution"), runtime.blas_threads(None if solvers[0].exact else 1):
+        with runtime.stage("solution"), _blas_threads(solvers[0].exact, terms.n_samples):
             return estimate, self._blup(solvers[0], estimate.theta)
 
     def _solver(self, terms: Terms, samples: Indices, seed: np.random.SeedSequence, *, exact: bool) -> Solver:
@@ -149,3 +150,8 @@ class Problem:
         strata = self._trait if self._binary else np.zeros(len(self._trait))
         labels = stratified_groups(strata, count, categorical=True, seed=seed)
         return [np.flatnonzero(labels == label) for label in range(count)]
+
+
+def _blas_threads(exact: bool, n_samples: int) -> AbstractContextManager[None]:
+    # Beside small matrices, or the threads that conjugate gradients spend on tiles, they would only spin.
+    return current_runtime().blas_threads(None if exact and n_samples >= _THREADED_SAMPLES else 1)

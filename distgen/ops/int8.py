@@ -1,7 +1,5 @@
 """Exact int8 matrix products, and the integer factors that let weighted genotypes use them."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
 from functools import cache
 
 import numpy as np
@@ -20,29 +18,17 @@ def int8_is_usable() -> bool:
     # Without VNNI, PyTorch takes a plain loop, or oneDNN saturates its 16-bit sums without a word.
     if not torch.cpu._is_vnni_supported():
         return False
-    extremes = np.tile(np.array([127, -127], np.int8), (256, 64))
-    exact = extremes.T.astype(np.float64) @ extremes
-    return bool((int8_product(extremes, extremes) == exact).all())
+    extremes = torch.tensor([127, -127], dtype=torch.int8).repeat(256, 64)
+    return bool((torch._int_mm(extremes.T, extremes) == extremes.T.double() @ extremes.double()).all())
 
 
 def int8_product(left: NDArray[np.int8], right: NDArray[np.int8]) -> NDArray[np.int32]:
-    """`left.T @ right`, on the calling thread."""
+    """`left.T @ right`, for a worker thread: it holds PyTorch to one thread there from then on."""
     import torch
 
-    with _one_torch_thread():
-        return torch._int_mm(torch.from_numpy(left).T, torch.from_numpy(right)).numpy()
-
-
-@contextmanager
-def _one_torch_thread() -> Iterator[None]:
-    import torch
-
-    threads = torch.get_num_threads()
-    torch.set_num_threads(1)
-    try:
-        yield
-    finally:
-        torch.set_num_threads(threads)
+    if torch.get_num_threads() > 1:
+        torch.set_num_threads(1)
+    return torch._int_mm(torch.from_numpy(left).T, torch.from_numpy(right)).numpy()
 
 
 @njit(nogil=True, cache=True)

@@ -3,13 +3,13 @@
 import os
 import time
 from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor, wait
 from contextlib import ExitStack, contextmanager
 from contextvars import ContextVar, copy_context
 from functools import cache, cached_property, partial
-from typing import Self, TypeVar
+from typing import Any, Self, TypeVar
 
-import dask.threaded
+import dask.local
 import psutil
 from dask.system import CPU_COUNT
 from dask.utils import format_bytes, parse_bytes
@@ -67,8 +67,17 @@ class Runtime:
             return [function(item) for item in items]
         tasks = [partial(copy_context().run, _run_task, function, item) for item in items]
         graph = {("task", index): (task,) for index, task in enumerate(tasks)}
+        futures: list[Future] = []
+
+        def submit(*call: Any) -> Future:
+            futures.append(self._pool.submit(*call))
+            return futures[-1]
+
         with self.blas_threads(1):
-            return list(dask.threaded.get(graph, list(graph), pool=self._pool))
+            try:
+                return list(dask.local.get_async(submit, self.threads, graph, list(graph)))
+            finally:
+                wait(futures)  # after a failure, no task may still write where the caller cleans up
 
     @contextmanager
     def blas_threads(self, threads: int | None = None) -> Iterator[None]:
