@@ -23,6 +23,45 @@ from distgen.runtime import current_runtime
 TableSource: TypeAlias = str | os.PathLike[str] | pd.DataFrame | pd.Series | pd.Index
 
 
+class InputFile:
+    """A path, URL or pipe that can be read more than once. `name` is its location without credentials."""
+
+    def __init__(self, location: str | os.PathLike[str], option: str) -> None:
+        self._location, self.option = os.fspath(location), option
+        self.name = without_credentials(self._location)
+        self.content: bytes | None = None
+
+    @contextmanager
+    def open(self) -> Iterator[IO[bytes]]:
+        """The bytes, decompressed. A failure to read or decode them becomes a message."""
+        try:
+            if self.content is None and Path(self._location).is_fifo():
+                # A pipe can be read only once.
+                self.content = Path(self._location).read_bytes()
+            if self.content is not None:
+                yield io.BytesIO(self.content)
+                return
+            from fsspec.core import url_to_fs
+
+            files, path = url_to_fs(self._location)
+            with files.open(path, compression="infer") as stream:
+                yield stream
+        except FileNotFoundError:
+            raise DistgenError(
+                f"{self.name} does not exist. Check the path given to {self.option}."
+            ) from None
+        except (UnicodeError, pa.ArrowInvalid):
+            raise DistgenError(
+                f"{self.name} is neither UTF-8 text nor a whole Parquet file. Save it as tab-separated text "
+                "or CSV, in UTF-8. If it is compressed, its name must end in .gz."
+            ) from None
+        except (OSError, EOFError, ImportError, ValueError, zlib.error) as error:
+            cause = without_credentials(getattr(error, "strerror", None) or str(error))
+            raise DistgenError(
+                f"Cannot read {self.name}: {cause}. Check the file given to {self.option}."
+            ) from None
+
+
 class Table:
     """Delimited text, Parquet or a DataFrame. Opening it reads only the first rows.
 
@@ -37,12 +76,11 @@ class Table:
         has_header: None for text, where only the caller can tell.
     """
 
-    def __init__(self, source: TableSource, option: str) -> None:
+    def __init__(self, source: TableSource | InputFile, option: str) -> None:
         self.option = option
         self.has_header: bool | None = None
         self._frame: pd.DataFrame | None = None
         self._layout: delimited.Layout | None = None
-        self._content: bytes | None = None
         if isinstance(source, pd.DataFrame | pd.Series | pd.Index):
             self.path, self.name = None, f"The {option} table"
             self._frame = _plain_frame(source)
@@ -53,11 +91,11 @@ class Table:
                 texts = [as_text(top.iloc[:, column]).to_pylist() for column in range(top.shape[1])]
                 self.head = [list(row) for row in zip(*texts, strict=True)]
             return
-        if not isinstance(source, str | os.PathLike):
+        if not isinstance(source, str | os.PathLike | InputFile):
             raise DistgenError(f"{option} takes a path or a DataFrame, not a {type(source).__name__}.")
-        self._location = os.fspath(source)
-        self.path = self.name = without_credentials(self._location)
-        with self._open() as stream:
+        self._file = source if isinstance(source, InputFile) else InputFile(source, option)
+        self.path = self.name = self._file.name
+        with self._file.open() as stream:
             block = next(delimited.blocks(stream), b"")
             if block.startswith(b"PAR1") and not block[4:5].isalnum():
                 import pyarrow.parquet
@@ -67,7 +105,7 @@ class Table:
             self._layout = delimited.find_layout(self.name, block)
             self.head = self._layout.head
             if len(block) < delimited.BLOCK_BYTES:
-                self._content = block
+                self._file.content = block
 
     @property
     def width(self) -> int:
@@ -89,7 +127,7 @@ class Table:
         else:
             import pyarrow.parquet
 
-            with self._open() as stream:
+            with self._file.open() as stream:
                 stored = pyarrow.parquet.ParquetFile(stream).read([self.head[0][i] for i in columns])
             frame = stored.to_pandas(ignore_metadata=True)
         frame = frame.set_axis(columns, axis=1).set_axis(pd.RangeIndex(1, len(frame) + 1))
@@ -113,7 +151,7 @@ class Table:
 
         runtime, line = current_runtime(), layout.first_line
         parts, lines = [], []
-        with self._open() as stream:
+        with self._file.open() as stream:
             stream.read(layout.start)
             blocks = delimited.blocks(stream)
             while batch := list(islice(blocks, 4 * runtime.threads)):
@@ -129,38 +167,9 @@ class Table:
         frame = pa.table(texts, names=list(map(str, columns))).filter(filled).to_pandas()
         return frame.set_axis(columns, axis=1).set_axis(np.concatenate(lines)[filled])
 
-    @contextmanager
-    def _open(self) -> Iterator[IO[bytes]]:
-        try:
-            if self._content is None and Path(self._location).is_fifo():
-                # A pipe can be read only once.
-                self._content = Path(self._location).read_bytes()
-            if self._content is not None:
-                yield io.BytesIO(self._content)
-                return
-            from fsspec.core import url_to_fs
 
-            files, path = url_to_fs(self._location)
-            with files.open(path, compression="infer") as stream:
-                yield stream
-        except FileNotFoundError:
-            raise DistgenError(
-                f"{self.name} does not exist. Check the path given to {self.option}."
-            ) from None
-        except (UnicodeError, pa.ArrowInvalid):
-            raise DistgenError(
-                f"{self.name} is neither UTF-8 text nor a whole Parquet file. Save it as tab-separated text "
-                "or CSV, in UTF-8. If it is compressed, its name must end in .gz."
-            ) from None
-        except (OSError, EOFError, ImportError, ValueError, zlib.error) as error:
-            cause = without_credentials(getattr(error, "strerror", None) or str(error))
-            raise DistgenError(
-                f"Cannot read {self.name}: {cause}. Check the file given to {self.option}."
-            ) from None
-
-
-def write_table(frame: pd.DataFrame, path: str | os.PathLike[str]) -> None:
-    """Write tab-separated text with a header, and NA for a missing value. Named index levels come first.
+def write_table(frame: pd.DataFrame, path: str | os.PathLike[str], *, delimiter: str = "\t") -> None:
+    """Write delimited text with a header, and NA for a missing value. Named index levels come first.
 
     FID and IID are written as they are. Other text that a spreadsheet would run as a formula gets a
     leading apostrophe.
@@ -168,10 +177,13 @@ def write_table(frame: pd.DataFrame, path: str | os.PathLike[str]) -> None:
     if any(frame.index.names):
         frame = frame.reset_index()
     with Path(path).open("wb") as stream:
-        stream.write("\t".join(_written(pd.Series(frame.columns.map(str))).to_pylist()).encode() + b"\n")
+        header = _written(pd.Series(frame.columns.map(str)), delimiter)
+        stream.write(delimiter.join(header.to_pylist()).encode() + b"\n")
         for start in range(0, len(frame), 1 << 18):
-            cells = [_written(column) for _, column in frame.iloc[start : start + (1 << 18)].items()]
-            stream.write(_join(pc.binary_join_element_wise(*cells, _scalar("\t")), "\n"))
+            cells = [
+                _written(column, delimiter) for _, column in frame.iloc[start : start + (1 << 18)].items()
+            ]
+            stream.write(_join(pc.binary_join_element_wise(*cells, _scalar(delimiter)), "\n"))
             stream.write(b"\n")
 
 
@@ -235,18 +247,19 @@ def _cast_to_text(column: pd.Series | pd.Index) -> pa.Array:
     return cells.combine_chunks() if isinstance(cells, pa.ChunkedArray) else cells
 
 
-def _written(column: pd.Series) -> pa.Array:
+def _written(column: pd.Series, delimiter: str) -> pa.Array:
     text = _cast_to_text(column)
-    if not pd.api.types.is_numeric_dtype(column.dtype):
-        if column.name not in ("FID", "IID"):
-            text = pc.replace_substring_regex(text, r"^([=@].|[-+].*[^\d.eE+-])", r"'\1")
-        awkward = pc.match_substring_regex(text, r'^"|[\t\r\n]')
-        if pc.any(awkward).as_py():
-            quote = _scalar('"')
-            quoted = pc.binary_join_element_wise(
-                quote, pc.replace_substring(text, '"', '""'), quote, _scalar("")
-            )
-            text = pc.if_else(awkward, quoted, text)
+    # Searching all the bytes at once is far quicker than a pattern on each cell, and seldom finds any.
+    content = (
+        b"" if pd.api.types.is_numeric_dtype(column.dtype) else _join(text.fill_null(""), "").to_pybytes()
+    )
+    if column.name not in ("FID", "IID") and any(mark in content for mark in b"=@+-"):
+        text = pc.replace_substring_regex(text, r"^([=@].|[-+].*[^\d.eE+-])", r"'\1")
+    if any(mark in content for mark in f'"{delimiter}\r\n'.encode()):
+        awkward = pc.match_substring_regex(text, rf'^"|[{delimiter}\r\n]')
+        quote = _scalar('"')
+        quoted = pc.binary_join_element_wise(quote, pc.replace_substring(text, '"', '""'), quote, _scalar(""))
+        text = pc.if_else(awkward, quoted, text)
     return text.fill_null("NA")
 
 

@@ -14,6 +14,13 @@ from distgen.data.genotypes.chromosomes import spell
 from distgen.data.tables import Table, as_text, examples, plain_name
 from distgen.errors import DistgenError
 
+# NCBI's files name the human chromosomes by accession.
+_REFSEQ = {f"NC_{n:06}": str(n) for n in range(1, 23)} | {
+    "NC_000023": "X",
+    "NC_000024": "Y",
+    "NC_012920": "MT",
+}
+
 
 class Cells:
     """A table whose columns are asked for by their `plain_name`.
@@ -24,10 +31,18 @@ class Cells:
     """
 
     def __init__(self, table: Table, labels: Sequence[str] | None = None) -> None:
-        self._table, self.name, self._has_header = table, table.name, labels is None
+        self._table, self._has_header = table, labels is None
+        self.name, self._unit = table.name, table.unit
         self.labels = list((table.head[0] if table.head else []) if labels is None else labels)
         self.header = [plain_name(label) for label in self.labels]
         self._frame = pd.DataFrame()
+
+    @classmethod
+    def of_lines(cls, name: str, frame: pd.DataFrame) -> Self:
+        """Cells that were taken from a file which is no table. `frame` is indexed by line."""
+        cells = cls(Table(frame.head(0).reset_index(drop=True), ""))
+        cells.name, cells._unit, cells._frame = name, "line", frame.set_axis(range(frame.shape[1]), axis=1)
+        return cells
 
     def find(self, *names: str) -> str:
         """The first of these that is a column, or ""."""
@@ -35,6 +50,13 @@ class Cells:
 
     def label(self, column: str) -> str:
         return self.labels[self.header.index(column)]
+
+    def require_columns(self, *names: str) -> None:
+        if absent := [name for name in names if name not in self.header]:
+            raise DistgenError(
+                f"{self.name} has no column {absent[0]}: it has {examples(self.labels, 8)}. Give the file as "
+                "the program wrote it."
+            )
 
     def load(self, *columns: str) -> Self:
         """Read these columns, or all."""
@@ -68,15 +90,13 @@ class Cells:
     def integers(self, column: str, *, least: int | None = 0) -> NDArray[np.int64]:
         text = as_text(self._frame[self.header.index(column)])
         try:
-            numbers = text.cast(pa.float64()).to_numpy(zero_copy_only=False)
+            numbers = text.cast(pa.int64()).to_numpy()
         except pa.ArrowInvalid:
-            numbers = pd.to_numeric(text.to_pandas(), errors="coerce").to_numpy(np.float64)
+            # A spreadsheet rounds 123456789 to 1.23E+08, and 12.000 may be twelve thousand. R's 1e+05 is exact.
+            exact = pc.match_substring_regex(text, r"^[-+]?\d+(\.00?|(\.\d+)?e\+\d\d)?$")
+            numbers = pc.if_else(exact, text, None).cast(pa.float64()).to_numpy(zero_copy_only=False)
         whole = (np.abs(numbers) < 2**39) & (numbers == np.floor(numbers))
-        # A spreadsheet writes 123456789 as 1.23E+08, and R writes only an exact 100000 as 1e+05.
-        rounded = pc.match_substring(text, "E+").to_numpy(zero_copy_only=False)
-        self.require(
-            whole & ~rounded, column, "which is no whole number. Write all its digits and nothing else"
-        )
+        self.require(whole, column, "which is no whole number. Write all its digits and nothing else")
         if least is not None:
             self.require(numbers >= least, column, f"which is below {least}. Correct it")
         return numbers.astype(np.int64)
@@ -88,7 +108,7 @@ class Cells:
             row = int(sound.argmin())
             cell = as_text(self._frame[self.header.index(column)].iloc[[row]])[0].as_py()
             raise DistgenError(
-                f"{self._table.where(self._frame.index[row])}, column {self.label(column)!r}, holds "
+                f"{self.name}, {self._unit} {self._frame.index[row]}, column {self.label(column)!r}, holds "
                 f"{examples([cell]) if cell else 'nothing'}, {fault}."
             )
 
@@ -96,4 +116,6 @@ class Cells:
 def spelled(chromosomes: pd.Series) -> pd.Series:
     """Chromosomes in the one spelling."""
     codes, names = pd.factorize(chromosomes)
-    return pd.Series(pd.Index([spell(name) for name in names], dtype=str).take(codes))
+    return pd.Series(
+        pd.Index([_REFSEQ.get(name[:9]) or spell(name) for name in names], dtype=str).take(codes)
+    )
