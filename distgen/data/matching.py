@@ -61,7 +61,7 @@ def _match(wanted: pd.DataFrame, found: pd.DataFrame, by: str) -> Match:
     ):
         return Match(np.arange(len(wanted)), np.zeros(len(wanted), bool), _counts(matched=len(wanted)))
     left, right = _pairs_at_one_site(_sites(wanted, found, by), len(wanted))
-    fit = _compare_alleles(wanted[["ref", "alt"]].take(left), found[["ref", "alt"]].take(right))
+    fit = _compare_alleles(wanted, found, left, right)
 
     usable = np.flatnonzero(fit.fits)
     # Among several rows at one site, the other key decides, and then the closest alleles.
@@ -151,8 +151,9 @@ class _Fit:
     ambiguous: Flags
 
 
-def _compare_alleles(wanted: pd.DataFrame, found: pd.DataFrame) -> _Fit:
-    (ref, alt, their_ref, their_alt), complement = _code_alleles(wanted, found)
+def _compare_alleles(wanted: pd.DataFrame, found: pd.DataFrame, left: Indices, right: Indices) -> _Fit:
+    alleles = wanted[["ref", "alt"]].take(left), found[["ref", "alt"]].take(right)
+    (ref, alt, their_ref, their_alt), complement = _code_alleles(*alleles)
 
     def agree(one: Indices, other: Indices) -> Flags:
         unseen_ref = (one == _UNSEEN) | (their_ref == _UNSEEN)
@@ -169,15 +170,17 @@ def _compare_alleles(wanted: pd.DataFrame, found: pd.DataFrame) -> _Fit:
     partial = np.minimum.reduce([ref, alt, their_ref, their_alt]) == _UNSEEN
     palindromic = (same & flip_swap & ~flip) | (swap & flip & ~flip_swap)
 
-    # Only the variants that fit on one strand alone can tell which strand the file is on.
-    n_unflipped = np.count_nonzero(on_this_strand & ~on_other_strand & ~partial)
-    n_flipped = np.count_nonzero(on_other_strand & ~on_this_strand & ~partial)
+    # Only a variant that fits one row, on one strand, can tell which strand the file is on.
+    telling = np.flatnonzero((on_this_strand != on_other_strand) & ~partial)
+    telling = telling[~_repeated(left[telling]) & ~_repeated(right[telling])]
+    n_flipped = np.count_nonzero(on_other_strand[telling])
+    n_unflipped = len(telling) - n_flipped
     none_flipped = n_flipped == 0 and (n_unflipped > 0 or not np.any(palindromic & swap))
     all_flipped = n_unflipped == 0 and n_flipped >= _MIN_FLIPPED
 
     flipped = (on_other_strand & ~on_this_strand & (n_flipped > 0)) | (palindromic & all_flipped)
     return _Fit(
-        fits=on_this_strand | flipped,
+        fits=np.where(all_flipped, on_other_strand, on_this_strand) | flipped,
         swapped=np.where(flipped, ~flip, ~same),
         flipped=flipped,
         partial=partial,
@@ -213,7 +216,7 @@ def _one_to_one(pairs: Indices, left: Indices, right: Indices) -> Indices:
 
 
 def _too_few(match: Match) -> bool:
-    return np.count_nonzero(match.index < 0) > MAX_UNMATCHED * len(match.index)
+    return len(match.index) - match.counts["matched"] > MAX_UNMATCHED * len(match.index)
 
 
 def _refusal(match: Match, wanted: pd.DataFrame, found: pd.DataFrame, by: str, source: str) -> str:

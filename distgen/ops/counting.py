@@ -30,9 +30,11 @@ def count_called(block: Packed, n_samples: int) -> NDArray[np.int64]:
     return len(block) - missing.T.ravel()[:n_samples]
 
 
-@intrinsic
-def _popcount(typing_context: Any, word: Any) -> Any:
+def _popcount_instruction(typing_context: Any, word: Any) -> Any:
     return word(word), lambda context, builder, signature, arguments: builder.ctpop(arguments[0])
+
+
+_popcount: Any = intrinsic(_popcount_instruction)
 
 
 @njit(nogil=True, cache=True)
@@ -47,7 +49,7 @@ def _count_codes(block: Packed, n_samples: int, last_mask: int, counts: NDArray[
         for j in range(width):
             word_bytes[j] = row[j]
         word_bytes[width - 1] &= last_mask
-        low = high = both = 0
+        low = high = both = np.int64(0)
         for j in range(len(words)):
             low_bits, high_bits = words[j] & _LOW_BITS, (words[j] >> np.uint64(1)) & _LOW_BITS
             low += np.int64(_popcount(low_bits))

@@ -40,7 +40,8 @@ def pack(dosages: NDArray[np.integer]) -> Packed:
     n_variants, n_samples = dosages.shape
     codes = np.zeros((n_variants, 4 * packed_width(n_samples)), np.uint8)
     codes[:, :n_samples] = np.array([NO_ALT, ONE_ALT, TWO_ALT, MISSING], np.uint8)[dosages]
-    return codes[:, 0::4] | codes[:, 1::4] << 2 | codes[:, 2::4] << 4 | codes[:, 3::4] << 6
+    quads = codes.view(np.uint32)
+    return (quads | quads >> 6 | quads >> 12 | quads >> 18).astype(np.uint8)
 
 
 def unpack(block: Packed, n_samples: int) -> NDArray[np.int8]:

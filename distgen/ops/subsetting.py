@@ -1,5 +1,7 @@
 """Choosing samples from 2-bit blocks."""
 
+from typing import Any
+
 import numpy as np
 from numba import njit
 from numpy.typing import NDArray
@@ -17,7 +19,7 @@ class SampleSubset:
 
     def __init__(self, samples: NDArray[np.int64], n_samples: int) -> None:
         self._by_word = len(samples) * _SPARSE > n_samples and bool(np.all(samples[1:] > samples[:-1]))
-        self._plan = _word_plan(samples, n_samples) if self._by_word else _call_plan(samples)
+        self._plan: NDArray[Any] = _word_plan(samples, n_samples) if self._by_word else _call_plan(samples)
 
     def take(self, block: Packed, rows: NDArray[np.int64], out: Packed) -> None:
         """Fill `out` with the chosen samples of `block[rows]`."""

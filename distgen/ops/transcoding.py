@@ -16,12 +16,13 @@ def pack_alleles(calls: NDArray[np.integer], out: Packed, first_sample: int = 0)
     Allele 1 is counted. A haploid call counts as homozygous, and a half-missing one as missing.
     """
     if calls.dtype != np.int8:
-        calls = np.minimum(calls, 2).astype(np.int8)
+        calls = np.minimum(calls, 2)
     if calls.shape[2] == 1:
         calls = calls.repeat(2, axis=2)
     start, slot = divmod(first_sample, 4)
     codes = np.zeros(4 * packed_width(slot + calls.shape[1]), np.uint8)
-    rows = np.require(calls, requirements="CW").reshape(len(calls), -1)
+    rows = np.ascontiguousarray(calls, np.int8).reshape(len(calls), -1)
+    rows.flags.writeable = False  # As decoded chunks are, so that one signature is compiled.
     _pack_alleles(rows, codes, slot, out, start)
 
 

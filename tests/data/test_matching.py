@@ -78,6 +78,14 @@ def test_one_flipped_variant_puts_every_ambiguous_one_in_doubt():
     assert match(wanted, altered(wanted, flip=np.arange(200) == 199)).counts["ambiguous"] == 20
 
 
+@pytest.mark.parametrize("flip", [False, True])
+def test_complementary_variants_at_one_position_say_nothing_of_the_strand(flip):
+    wanted = pd.concat([table("7 1 . A C", "7 1 . T G"), cohort()], ignore_index=True)
+    result = match(wanted, altered(wanted, flip=flip)[::-1])
+    assert result.index.tolist() == list(range(201, -1, -1))
+    assert not result.swapped.any()
+
+
 def test_a_few_flipped_variants_do_not_prove_a_flipped_file():
     wanted = cohort(size=6, ambiguous=1)
     assert match(wanted, altered(wanted, flip=True)).index.tolist() == [-1, 1, 2, 3, 4, 5]

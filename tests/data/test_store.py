@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 import zarr
 
-from distgen.data.genotypes import open_genotypes
+from distgen.data.genotypes import genotypes_from_array, open_genotypes
 from distgen.data.genotypes.store_writer import write_store
 from distgen.errors import DistgenError
 from distgen.runtime import Runtime
@@ -99,6 +99,18 @@ def test_a_copied_store_is_read_through_its_2_bit_copy(store, monkeypatch):
         assert np.array_equal(dosages_of(view), DOSAGES)
 
 
+def test_chunks_larger_than_a_block_are_read_in_parts(store, monkeypatch):
+    for module in ("store", "view"):
+        monkeypatch.setattr(f"distgen.data.genotypes.{module}.variants_per_block", lambda *_: 4)
+    zarr.open_array(store / "call_genotype", mode="r+")[15, 0] = 1 - (DOSAGES[15, 0] == 2)
+    expected = DOSAGES.copy()
+    expected[15, 0] = 0 if DOSAGES[15, 0] == 2 else 2
+    genotypes = open_genotypes(store)
+    assert genotypes.blocks()[:4] == [(0, 4), (4, 8), (8, 10), (10, 14)]
+    with Runtime(threads=4):
+        assert genotypes.fingerprint() == genotypes_from_array(expected).fingerprint()
+
+
 def test_a_url(store):
     fsspec.filesystem("memory").put(str(store), f"/{store.parent.name}.vcz", recursive=True)
     genotypes = open_genotypes(f"memory://{store.parent.name}.vcz")
@@ -183,6 +195,8 @@ def foreign_store(path, calls=CALLS, zarr_format=2, people=None, **chunking):
     [
         {"chunks": (7, 5, 2)},
         {"chunks": (25, 21, 1)},
+        {"chunks": (10, 8, 2), "order": "F", "compressors": None, "calls": CALLS.astype(">i2")},
+        {"chunks": (10, 8, 2), "chunk_key_encoding": {"name": "v2", "separator": "/"}},
         {"zarr_format": 3, "chunks": (10, 6, 2), "compressors": zarr.codecs.BloscCodec()},
         {"zarr_format": 3, "chunks": (5, 7, 2), "shards": (10, 14, 2)},
     ],

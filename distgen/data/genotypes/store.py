@@ -91,7 +91,9 @@ class StoreSource(Source):
 
     @cached_property
     def traits(self) -> pd.DataFrame:
-        columns = self._column(layout.TRAITS, self.n_samples).T if layout.TRAITS in self._root else []
+        if layout.TRAITS not in self._root:
+            return numbered_traits([], self.n_samples)
+        columns = self._column(layout.TRAITS, self.n_samples).T
         return numbered_traits([_text(column) for column in columns], self.n_samples)
 
     def read(self, variants: Indices) -> tuple[Packed, Indices]:
@@ -146,7 +148,8 @@ class StoreSource(Source):
 
     @cached_property
     def _variants_and_notes(self) -> tuple[pd.DataFrame, tuple[str, ...]]:
-        size, attributes = self.n_variants, self._root.attrs
+        size = self.n_variants
+        attributes: dict[str, Any] = self._root.attrs.asdict()
         # Other programs leave out chunks of zeros, such as those of the first contig.
         sparse = layout.CACHE not in self._root
         contigs, names = self._column("variant_contig", size, sparse=sparse), self._array("contig_id").read()
@@ -155,7 +158,7 @@ class StoreSource(Source):
         positions = self._column("variant_position", size).astype(np.int64)
         chromosomes = pd.Series(_text(names).take(contigs))
         if layout.VERSION_ATTRIBUTE in attributes:
-            notes = tuple(attributes.get(layout.NOTES_ATTRIBUTE, ()))  # type: ignore[arg-type]
+            notes = tuple(attributes.get(layout.NOTES_ATTRIBUTE, ()))
         else:
             chromosomes, notes = respell(chromosomes, positions)
         alleles = self._column("variant_allele", size)

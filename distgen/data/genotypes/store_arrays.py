@@ -4,7 +4,9 @@ from collections.abc import Sequence
 from itertools import product
 from typing import Any
 
+import numpy as np
 import zarr
+from numcodecs.compat import ensure_ndarray
 from numpy.typing import NDArray
 
 from distgen.data.genotypes.files import File
@@ -34,16 +36,17 @@ class StoredArray:
 
     def files(self, selection: Sequence[slice] = ()) -> list[File]:
         """The files that hold `selection`."""
-        spans = [*selection, *[slice(None)] * (len(self.shape) - len(selection))]
-        bounds = [span.indices(size)[:2] for span, size in zip(spans, self.shape, strict=True)]
-        grid = [range(a // step, -(-b // step)) for (a, b), step in zip(bounds, self.chunks, strict=True)]
         folder = self.store + f"/{self.array.path}/"
-        return [folder + self.array.metadata.encode_chunk_key(chunk) for chunk in product(*grid)]
+        return [
+            folder + self.array.metadata.encode_chunk_key(chunk) for chunk in product(*self._grid(selection))
+        ]
 
     def read(self, *selection: slice) -> NDArray[Any]:
-        self._check(self.files(selection))
+        """All of the array, or slices of it that start and end where its chunks do."""
+        direct = self.array.metadata.zarr_format == 2
+        stored = self._fetch(self.files(selection), None if direct else _BLOSC_LENGTH.stop)
         try:
-            return self.array[selection or ...]  # type: ignore[return-value]
+            return self._decode(stored, selection) if direct else np.asarray(self.array[selection or ...])
         except Exception as error:  # Each codec has errors of its own.
             raise DistgenError(f"Cannot read {self.array.path} in {self.store}: {error}. {REMEDY}") from None
 
@@ -63,24 +66,55 @@ class StoredArray:
                 "software left out chunks of zeros, have it write them (Zarr's write_empty_chunks)."
             )
 
-    def _check(self, files: list[File]) -> None:
+    def _grid(self, selection: Sequence[slice]) -> list[range]:
+        spans = [*selection, *[slice(None)] * (len(self.shape) - len(selection))]
+        bounds = [span.indices(size)[:2] for span, size in zip(spans, self.shape, strict=True)]
+        return [range(a // step, -(-b // step)) for (a, b), step in zip(bounds, self.chunks, strict=True)]
+
+    def _fetch(self, files: list[File], length: int | None = None) -> list[bytes | None]:
+        """The stored bytes of whole chunks, or the first `length` of them."""
         system, root = self.store.locate()
         paths = [root + file.url.removeprefix(self.store.url) for file in files]
-        headers = system.cat_ranges(paths, 0, _BLOSC_LENGTH.stop, on_error="return")
-        present = {}
-        for file, path, header in zip(files, paths, headers, strict=True):
-            if not isinstance(header, Exception):
-                present[path] = file, header
-            elif not isinstance(header, FileNotFoundError):
-                raise DistgenError(f"Cannot read {file}: {header}. Check the path and its permissions.")
-            elif not self._sparse:
-                raise DistgenError(f"{self.store} is incomplete: the chunk {file} does not exist. {REMEDY}")
-        # Blosc trusts its header, and would read past the end of a short chunk.
+        stored = system.cat_ranges(paths, [0] * len(paths), [length] * len(paths), on_error="return")
         codecs = self.array.compressors
-        if codecs and "Blosc" in type(codecs[-1]).__name__ and not self.array.shards:
-            for (file, header), size in zip(present.values(), system.sizes(list(present)), strict=True):
-                expected = max(int.from_bytes(header[_BLOSC_LENGTH], "little"), _BLOSC_LENGTH.stop)
+        is_blosc = codecs and "Blosc" in type(codecs[-1]).__name__ and not self.array.shards
+        for file, chunk in zip(files, stored, strict=True):
+            if isinstance(chunk, FileNotFoundError):
+                if not self._sparse:
+                    raise DistgenError(
+                        f"{self.store} is incomplete: the chunk {file} does not exist. {REMEDY}"
+                    )
+            elif isinstance(chunk, Exception):
+                raise DistgenError(f"Cannot read {file}: {chunk}. Check the path and its permissions.")
+            elif is_blosc:
+                # Blosc trusts its header, and would read past the end of a short chunk.
+                expected = max(int.from_bytes(chunk[_BLOSC_LENGTH], "little"), _BLOSC_LENGTH.stop)
+                size = file.size() if length else len(chunk)
                 if size < expected:
                     raise DistgenError(
                         f"{file} is cut off: it should have {expected:,} bytes and has {size:,}. {REMEDY}"
                     )
+        return [None if isinstance(chunk, Exception) else chunk for chunk in stored]
+
+    def _decode(self, stored: list[bytes | None], selection: Sequence[slice]) -> NDArray[Any]:
+        """Decode chunks of format 2 on this thread. Zarr's own pipeline takes several times as long."""
+        array, grid = self.array, self._grid(selection)
+        dtype = object if array.dtype.kind == "T" else array.dtype
+        codecs: list[Any] = [*array.filters, *array.compressors]
+
+        def decode(chunk: Any) -> NDArray[Any]:
+            if chunk is None:
+                return np.full(self.chunks, array.fill_value or 0, dtype)
+            for codec in reversed(codecs):
+                chunk = codec.decode(chunk)
+            return ensure_ndarray(chunk).view(dtype).reshape(self.chunks, order=array.order)
+
+        parts = [decode(chunk) for chunk in stored]
+        for axis, span in reversed(list(enumerate(grid))):
+            if len(span) > 1:
+                starts = range(0, len(parts), len(span))
+                parts = [np.concatenate(parts[start : start + len(span)], axis) for start in starts]
+        sizes = [
+            size - span.start * step for size, span, step in zip(self.shape, grid, self.chunks, strict=True)
+        ]
+        return parts[0][tuple(map(slice, sizes))]

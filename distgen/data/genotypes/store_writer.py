@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 import zarr
-from numcodecs import Blosc
+from numcodecs import Blosc, VLenUTF8
 from numpy.typing import NDArray
 
 from distgen import __version__
@@ -53,6 +53,11 @@ def _default_chunks(n_samples: int) -> tuple[int, int]:
 
 
 class _Writer:
+    """Zarr writes the metadata. Chunks go straight to files, which is several times as fast.
+
+    Every chunk is written, zeros too, so that an absent one is known to be lost.
+    """
+
     def __init__(self, genotypes: Genotypes, folder: Path, variants_chunk: int, samples_chunk: int) -> None:
         self.genotypes, self.folder = genotypes, folder
         self.variants_chunk = min(variants_chunk, genotypes.n_variants)
@@ -104,7 +109,6 @@ class _Writer:
         return layout.checksum(self.shape, block, self._write_calls(chunk, block))
 
     def _write_calls(self, chunk: int, block: Packed) -> Iterator[bytes]:
-        # Straight to files, because Zarr would copy each chunk, and the checksum needs the stored bytes.
         width = packed_width(self.samples_chunk)
         for part, start in enumerate(range(0, block.shape[1], width)):
             columns = block[:, start : start + width]
@@ -151,8 +155,14 @@ class _Writer:
         )
 
     def _put(self, name: str, dimensions: tuple[str, ...], values: NDArray[Any]) -> None:
-        dtype = str if values.dtype == object else values.dtype
-        self._create(name, dimensions, values.shape, dtype, _TABLE_CODEC)[...] = values
+        is_text = values.dtype == object
+        array = self._create(name, dimensions, values.shape, str if is_text else values.dtype, _TABLE_CODEC)
+        step = array.chunks[0]
+        for index, start in enumerate(range(0, len(values), step)):
+            chunk = np.full(array.chunks, "" if is_text else 0, values.dtype)
+            chunk[: len(values) - start] = values[start : start + step]
+            stored = _TABLE_CODEC.encode(VLenUTF8().encode(chunk) if is_text else chunk)
+            (self.folder / name / f"{index}{'.0' * (values.ndim - 1)}").write_bytes(stored)
 
     def _create(
         self, name: str, dimensions: tuple[str, ...], shape: tuple[int, ...], dtype: Any, codec: Blosc | None
@@ -166,8 +176,6 @@ class _Writer:
             ),
             dtype=dtype,
             compressors=codec,
-            # xarray reads a fill value as NaN. And with every chunk written, an absent one is a lost one.
-            fill_value=None,
-            config={"write_empty_chunks": True},
+            fill_value=None,  # xarray would read a fill value as NaN.
             attributes={"_ARRAY_DIMENSIONS": list(dimensions)},
         )
