@@ -16,10 +16,16 @@ from distgen.model.metrics import evaluate
 from distgen.model.saved import FILES, SavedModel
 from distgen.runtime.outputs import Location, staged_folder
 
+#: How the name of every file in a folder of checkpoints ends.
+CHECKPOINT_SUFFIX = ".checkpoint.safetensors"
+
 
 @dataclass(frozen=True)
 class Prediction:
-    """One value for each sample, how many of the model's variants the cohort had, and how they matched."""
+    """One value for each sample, how many of the model's variants the cohort had, and how they matched.
+
+    For a multi-class trait each sample has a row, with the probability of each class.
+    """
 
     values: Array
     n_variants: int | None = None
@@ -33,6 +39,12 @@ class Estimator(BaseEstimator, ABC):
     kind: ClassVar[str]
     #: What it is called in a report.
     title: ClassVar[str]
+    #: The shares of people that `distgen.run` holds out unless told otherwise. A model with a validation
+    #: share makes choices on those people, and always gets some.
+    default_validation: ClassVar[float] = 0.0
+    default_test: ClassVar[float] = 0.0
+    #: Those of its `tables` that a run folder holds, as NAME.tsv. The others are for the report.
+    written_tables: ClassVar[tuple[str, ...]] = ()
 
     inputs_: Inputs
     #: What the fit found, as it stands in `summary.json`. It holds nothing about any one person.
@@ -42,23 +54,38 @@ class Estimator(BaseEstimator, ABC):
     #: Why the fitted model cannot predict, if it cannot.
     refusal_: str | None = None
 
-    def fit(self, cohort: Cohort, y: None = None) -> Self:
-        """Fit to the people who have the trait and every covariate."""
-        _refuse_separate_trait(y)
+    def fit(
+        self,
+        cohort: Cohort,
+        y: None = None,
+        *,
+        validation: Cohort | None = None,
+        checkpoints: Location | None = None,
+    ) -> Self:
+        """Fit to the people who have the trait and every covariate.
+
+        A model that is fitted in one go, with no choice to make, needs neither `validation` nor `checkpoints`.
+        """
+        refuse_separate_trait(y)
         cohort.require_trait()
         training = cohort[cohort.complete]
         self.inputs_ = Inputs.fit(training)
         self._fit(training)
         return self
 
-    def predict(self, cohort: Cohort, *, match: str = "position") -> pd.Series:
+    def predict(self, cohort: Cohort, *, match: str = "position") -> pd.Series | pd.DataFrame:
         """The predicted trait, or the probability of being a case. It is NaN for people who lack a covariate.
+
+        For a multi-class trait it is a DataFrame, with the probability of each class.
 
         Args:
             cohort: Any people. Their variants may be in another order, on the other strand, or partly absent.
             match: Whether to find the model's variants by "position" or by "id", with their alleles.
         """
-        return pd.Series(self.apply(cohort, match=match).values, index=cohort.samples, name="predicted")
+        values = self.apply(cohort, match=match).values
+        if self.inputs_.kind == "multiclass":
+            return pd.DataFrame(values, index=cohort.samples, columns=list(self.inputs_.levels))
+        return pd.Series(values, index=cohort.samples, name="predicted")
 
     def apply(self, cohort: Cohort, *, match: str = "position") -> Prediction:
         """`predict`, with an account of how the variants matched."""
@@ -68,8 +95,8 @@ class Estimator(BaseEstimator, ABC):
         return self._predict(cohort, match)
 
     def score(self, cohort: Cohort, y: None = None) -> float:
-        """R² for a quantitative trait, and the AUC for a binary one."""
-        _refuse_separate_trait(y)
+        """R² for a quantitative trait, and the AUC for one of classes."""
+        refuse_separate_trait(y)
         self._require_fitted()
         cohort.require_trait()
         known = cohort[cohort.complete]
@@ -77,12 +104,20 @@ class Estimator(BaseEstimator, ABC):
         value = metrics["auc" if "auc" in metrics else "r2"]
         return np.nan if value is None else value
 
+    def tables(self) -> dict[str, pd.DataFrame]:
+        """What the fit found that is too long for `summary_`, by name."""
+        return {}
+
+    def options(self) -> dict[str, Any]:
+        """The parameters as plain JSON, from which `from_saved` makes the estimator again."""
+        return self.get_params(deep=False)
+
     def save(self, path: Location, *, overwrite: bool = False) -> None:
         """Write a folder that `distgen.load` reads."""
         self._require_fitted()
         saved = SavedModel(self.kind)
         saved.values = {
-            "parameters": self.get_params(deep=False),
+            "parameters": self.options(),
             "inputs": self.inputs_.to_dict(),
             "summary": self.summary_,
             "refusal": self.refusal_,
@@ -121,6 +156,6 @@ class Estimator(BaseEstimator, ABC):
         """Take back what `_save` added. `training` is where the training genotypes are now, if they moved."""
 
 
-def _refuse_separate_trait(y: object) -> None:
+def refuse_separate_trait(y: object) -> None:
     if y is not None:
         raise DistgenError("The trait comes from the Cohort, so y must be None. Use Cohort(..., pheno=...).")

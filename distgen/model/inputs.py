@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 
 from distgen.data.cohort import Cohort
 from distgen.data.matching import match_variants
+from distgen.data.tables import examples
 from distgen.errors import DistgenError
 from distgen.kernels.operator import Array
 from distgen.kernels.standardized import Standardized
@@ -43,12 +44,17 @@ class Inputs:
     variants: pd.DataFrame | None
 
     @classmethod
-    def fit(cls, training: Cohort) -> Self:
-        """Learn from people who all have the trait and every covariate."""
+    def fit(cls, training: Cohort, used: NDArray[np.int64] | None = None) -> Self:
+        """Learn from people who all have the trait and every covariate.
+
+        Args:
+            used: The rows of `training.genotypes.variants` that the model reads, if not all.
+        """
         trait = training.require_trait()
         variants = None
         if training.genotypes is not None:
             variants = training.genotypes.variants.assign(frequency=training.frequencies)
+            variants = variants if used is None else variants.take(used).reset_index(drop=True)
         transform = RankNormal.fit(trait.values) if training.transform else None
         return cls(
             trait.name, trait.kind, tuple(trait.levels), transform, Design.fit(training.covariates), variants
@@ -65,6 +71,11 @@ class Inputs:
             # The same words mean the same classes, whichever of them this cohort took for the case.
             renumber = dict(enumerate(self.levels.index(level) for level in trait.levels))
             return pd.Series(trait.values).map(renumber).to_numpy(float)
+        if self.kind == "multiclass":
+            raise DistgenError(
+                f"{trait.name} has the class {examples(sorted(set(trait.levels) - set(self.levels)))}, and the "
+                f"model knows {examples(self.levels, 20)}. Recode it, or make it missing with --na."
+            )
         return self.transform.apply(trait.values) if self.transform else trait.values
 
     def align(self, cohort: Cohort, match: str) -> Aligned:

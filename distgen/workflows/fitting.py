@@ -1,5 +1,8 @@
 """What every fitting command does: split, fit, predict, and write a run folder."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -8,10 +11,11 @@ import pandas as pd
 from distgen.data.cohort import Cohort
 from distgen.data.splits import SETS
 from distgen.data.tables import TableSource
+from distgen.errors import DistgenError
 from distgen.model.design import Design
-from distgen.model.estimator import Estimator
+from distgen.model.estimator import CHECKPOINT_SUFFIX, Estimator
 from distgen.runtime.outputs import Location
-from distgen.workflows.results import run_folder
+from distgen.workflows.results import prediction_table, run_folder
 
 
 def run(
@@ -19,7 +23,8 @@ def run(
     cohort: Cohort,
     out: Location,
     *,
-    test: float = 0.0,
+    test: float | None = None,
+    validation: float | None = None,
     split: TableSource | None = None,
     seed: int = 0,
     overwrite: bool = False,
@@ -27,11 +32,15 @@ def run(
 ) -> dict[str, Any]:
     """Fit `model`, in place, and write its run folder.
 
+    A network keeps a checkpoint beside `out` while it trains. If the run is killed, the same call resumes it.
+
     Args:
         model: An estimator, such as `KNN(degree=2)`.
         cohort: The people, with their trait and covariates.
         out: The run folder.
-        test: The share of people to hold out, at random and stratified by the trait.
+        test: The share of people to hold out, at random and stratified by the trait. By default 0.2 for a
+            network, and otherwise none.
+        validation: The share on which a network chooses its settings and when to stop. By default 0.2.
         split: Instead, a table of IDs with a column `set`.
         seed: For the random split. The model has a seed of its own.
         overwrite: Whether to replace an earlier run folder.
@@ -40,22 +49,36 @@ def run(
     Returns:
         What `summary.json` holds.
     """
-    with run_folder(out, extra=("model",), overwrite=overwrite, command=command) as results:
+    if split is None:
+        test = model.default_test if test is None else test
+        validation = model.default_validation if validation is None else validation
+    extra = ("model", *(f"{name}.tsv" for name in model.written_tables))
+    with (
+        _checkpoint_folder(out) as checkpoints,
+        run_folder(out, extra=extra, overwrite=overwrite, command=command) as results,
+    ):
         cohort.require_trait()
-        sets = cohort.assign(test=test, split=split, seed=seed)
+        sets = cohort.assign(test=test or 0.0, validation=validation or 0.0, split=split, seed=seed)
+        if model.default_validation and "validation" not in sets:
+            if validation == 0:
+                raise DistgenError(
+                    f"{model.kind} needs validation people to know when to stop. Raise --validation."
+                )
+            sets[sets == "train"] = cohort[sets == "train"].assign(
+                validation=model.default_validation, seed=seed
+            )
         parts = {name: cohort[sets == name] for name in SETS if name in sets}
         # A held-out person's unseen covariate level is refused now, and not after the fit.
         Design.fit(parts["train"].covariates).matrix(cohort[sets != ""].covariates)
-        model.fit(parts["train"])
+        model.fit(parts["train"], validation=parts.get("validation"), checkpoints=checkpoints)
         model.save(results.folder / "model")
 
         predictions = cross_validated = None
         if not model.refusal_:
-            predictions = pd.DataFrame({"set": sets, "observed": np.nan, "predicted": np.nan}, cohort.samples)
-            for name, part in parts.items():
-                predictions.loc[sets == name, "observed"] = model.inputs_.observed(part)
-                predictions.loc[sets == name, "predicted"] = model.apply(part).values
-            predictions = predictions[sets != ""]
+            predictions = pd.concat(
+                prediction_table(model, part, name, model.inputs_.observed(part), model.apply(part).values)
+                for name, part in parts.items()
+            ).take(np.argsort(np.concatenate([np.flatnonzero(sets == name) for name in parts])))
             if model.cross_validated_ is not None:
                 training = predictions[predictions["set"] == "train"]
                 cross_validated = training.assign(
@@ -73,7 +96,11 @@ def run(
             "covariates": design.names[1:],
             "covariates_dropped": design.dropped,
             **provenance,
-            "options": model.get_params(deep=False) | {"test": test},
+            "variants_left_out": provenance["variants_left_out"]
+            | model.summary_.get("variants_left_out", {}),
+            "options": model.options()
+            | {"test": test or 0.0}
+            | ({"validation": validation} if validation else {}),
             "seed": seed,
         }
         return results.write(
@@ -83,4 +110,17 @@ def run(
             excluded=pd.concat([cohort.incomplete, unassigned.assign(reason="in no set of the split")]),
             details=details,
             cross_validated=cross_validated,
+            tables=model.tables(),
         )
+
+
+@contextmanager
+def _checkpoint_folder(out: Location) -> Iterator[Path]:
+    """A hidden folder beside `out`, made by whoever first writes to it, and removed if the block succeeds."""
+    target = Path(out).resolve()
+    folder = target.parent / f".{target.name}.checkpoints"
+    yield folder
+    for file in folder.glob(f"*{CHECKPOINT_SUFFIX}"):
+        file.unlink()
+    with suppress(OSError):
+        folder.rmdir()

@@ -3,13 +3,12 @@
 from typing import Any
 
 import numpy as np
-import pandas as pd
 
 from distgen.data.cohort import Cohort
 from distgen.errors import DistgenError
 from distgen.model.estimator import Estimator
 from distgen.runtime.outputs import Location
-from distgen.workflows.results import run_folder
+from distgen.workflows.results import prediction_table, run_folder
 
 
 def cohort_for(model: Estimator, genotypes: Any = None, **options: Any) -> Cohort:
@@ -56,9 +55,7 @@ def run_prediction(
         prediction = model.apply(people, match=match)
         comparable = people.trait is not None and people.trait.kind == model.inputs_.kind
         observed = model.inputs_.observed(people) if comparable else np.nan
-        predictions = pd.DataFrame(
-            {"set": "new", "observed": observed, "predicted": prediction.values}, people.samples
-        )
+        predictions = prediction_table(model, people, "new", observed, prediction.values)
         details = {
             "samples": len(people),
             "variants": prediction.n_variants,

@@ -17,6 +17,7 @@ from distgen.data.cohort import Cohort
 from distgen.data.filters import location_of
 from distgen.data.tables import without_credentials, write_table
 from distgen.kernels.gcta import fingerprint
+from distgen.kernels.operator import Array
 from distgen.model.estimator import Estimator
 from distgen.model.metrics import evaluate
 from distgen.model.saved import write_json
@@ -27,6 +28,18 @@ from distgen.runtime.outputs import Location, staged_folder
 #: What every run folder holds. A fit adds its model.
 FILES = ("summary.json", "predictions.tsv", "excluded.tsv", "report.html")
 _LIBRARIES = ("numpy", "scipy", "numba", "torch", "dask", "pandas", "zarr", "scikit-learn")
+
+
+def prediction_table(
+    model: Estimator, people: Cohort, name: str, observed: Any, values: Array
+) -> pd.DataFrame:
+    """The rows of predictions.tsv for one set. A multi-class trait adds a probability for each class."""
+    columns = {"set": name, "observed": observed, "predicted": values}
+    if model.inputs_.kind == "multiclass":
+        columns |= {"predicted": values.argmax(axis=1)} | dict(
+            zip(_class_columns(model), values.T, strict=True)
+        )
+    return pd.DataFrame(columns, people.samples)
 
 
 class Results:
@@ -45,26 +58,35 @@ class Results:
         excluded: pd.DataFrame,
         details: dict[str, Any],
         cross_validated: pd.DataFrame | None = None,
+        tables: dict[str, pd.DataFrame] | None = None,
     ) -> dict[str, Any]:
         """Write the tables, the report and the summary, and return the summary.
 
         Args:
             model: The fitted model.
             cohort: Everybody that the run started from.
-            predictions: `set`, `observed` and `predicted`, indexed by sample, unless the model cannot predict.
+            predictions: From `prediction_table`, unless the model cannot predict.
             excluded: FID, IID and reason of the samples of `cohort` that the run did not use.
             details: What the summary holds beside the entries that are made here.
             cross_validated: Like `predictions`, for training people, each predicted without their own trait.
+            tables: The model's `tables`, if this run fitted it.
         """
         excluded = pd.concat([cohort.excluded, excluded], ignore_index=True)
         write_table(excluded, self.folder / "excluded.tsv")
         sets: dict[str, pd.DataFrame] = {}
         if predictions is not None:
-            write_table(predictions, self.folder / "predictions.tsv")
+            write_table(_with_class_names(model, predictions), self.folder / "predictions.tsv")
             sets = dict(iter(pd.concat([predictions, cross_validated]).groupby("set")))
         inputs, order = model.inputs_, ("train", "cross_validated", "validation", "test", "new")
         pairs = {name: sets[name][["observed", "predicted"]].to_numpy().T for name in order if name in sets}
         trait: dict[str, Any] = {"name": inputs.trait, "kind": inputs.kind}
+        scored: dict[str, Any] = pairs
+        if inputs.kind == "multiclass":
+            trait["classes"] = list(inputs.levels)
+            scored = {name: (pairs[name][0], sets[name][_class_columns(model)].to_numpy()) for name in pairs}
+            pairs = {}  # The report plots one value against another, and classes have no order.
+        for name in model.written_tables if tables else ():
+            write_table((tables or {})[name], self.folder / f"{name}.tsv")
         if inputs.kind == "binary":
             trait |= dict(zip(("control", "case"), inputs.levels, strict=True))
         summary = {
@@ -73,7 +95,7 @@ class Results:
             **details,
             "samples_left_out": excluded["reason"].value_counts(sort=False).to_dict(),
             "inputs": [_describe_source(cohort), *details["inputs"]],
-            "metrics": {name: evaluate(inputs.kind, *pair) for name, pair in pairs.items()},
+            "metrics": {name: evaluate(inputs.kind, *pair) for name, pair in scored.items()},
             "command": self._command and without_credentials(self._command),
             "versions": {
                 "distgen": distgen.__version__,
@@ -100,6 +122,19 @@ def run_folder(
         current_runtime().timing() as seconds,
     ):
         yield Results(folder, seconds, command)
+
+
+def _class_columns(model: Estimator) -> list[str]:
+    return [f"probability_{level}" for level in model.inputs_.levels]
+
+
+def _with_class_names(model: Estimator, predictions: pd.DataFrame) -> pd.DataFrame:
+    if model.inputs_.kind != "multiclass":
+        return predictions
+    names = dict(enumerate(model.inputs_.levels))
+    return predictions.assign(
+        **{column: predictions[column].map(names) for column in ("observed", "predicted")}
+    )
 
 
 def _describe_source(cohort: Cohort) -> dict[str, Any]:

@@ -1,0 +1,189 @@
+"""What every network shares as an estimator."""
+
+from abc import abstractmethod
+from dataclasses import asdict
+from numbers import Integral, Real
+from typing import Any, ClassVar, Self
+
+import numpy as np
+import torch
+
+from distgen.data.cohort import Cohort
+from distgen.errors import DistgenError, require_choice
+from distgen.kernels.operator import Array
+from distgen.model.estimator import Estimator, Prediction, refuse_separate_trait
+from distgen.model.inputs import Inputs
+from distgen.model.saved import SavedModel
+from distgen.nets.batches import Batches, Examples
+from distgen.nets.network import Network, load_models
+from distgen.nets.optimizer import OPTIMIZERS
+from distgen.nets.outcomes import Baseline, Outcome, Whitening
+from distgen.nets.search import Candidate
+from distgen.nets.trainer import Schedule, outputs_of, train
+from distgen.runtime.outputs import Location
+
+_WEIGHTS = "network."
+
+
+class NetworkEstimator(Estimator):
+    """Splits off validation people, scales the trait and covariates, trains, predicts and saves.
+
+    A subclass takes the parameters below in its constructor, and says what it reads (`_prepare`, `_batches`),
+    what it is (`_build`), and what to try (`_candidates`). What `_prepare` learns, it adds in `_save` and takes
+    back in `_restore` before it calls this class's.
+
+    Attributes:
+        network_: The trained `torch.nn.Module`, with the chosen model on its model axis.
+    """
+
+    default_validation = 0.2
+    default_test = 0.2
+    #: What the summary calls the strength of the penalty.
+    penalty_name: ClassVar[str] = "l1"
+
+    lr: float | None
+    epochs: int
+    batch_size: int
+    patience: int
+    optimizer: str
+    class_weights: bool
+    seed: int
+
+    network_: Network
+
+    def fit(
+        self,
+        cohort: Cohort,
+        y: None = None,
+        *,
+        validation: Cohort | None = None,
+        checkpoints: Location | None = None,
+    ) -> Self:
+        """Fit to the people who have the trait and every covariate.
+
+        Args:
+            cohort: The training people.
+            validation: Other people of the same `Cohort`, on whom the learning rate, the penalty and the
+                epoch are chosen. By default a fifth of `cohort` is set aside for that.
+            checkpoints: A folder that keeps the state after each epoch, and from which the same fit resumes.
+        """
+        refuse_separate_trait(y)
+        self._check_options()
+        cohort.require_trait()
+        vars(self).pop("summary_", None)
+        if validation is None:
+            sets = cohort.assign(validation=self.default_validation, seed=self.seed)
+            cohort, validation = cohort[sets == "train"], cohort[sets == "validation"]
+        validation.require_trait()
+        if shared := int(validation.samples.isin(cohort.samples).sum()):
+            raise DistgenError(f"{shared:,} validation people are training people too. Use Cohort.split().")
+        self._fit(cohort[cohort.complete], validation[validation.complete], checkpoints)
+        return self
+
+    def _fit(
+        self, training: Cohort, validation: Cohort | None = None, checkpoints: Location | None = None
+    ) -> None:
+        assert validation is not None
+        inputs = self.inputs_ = self._prepare(training)
+        self.outcome_ = Outcome.fit(inputs, inputs.observed(training), balance=self.class_weights)
+        self._whitening = Whitening.fit(inputs.design.matrix(training.covariates)[:, 1:])
+        learning = self._examples(training)
+        candidates = self._candidates(len(training))
+        self.network_ = self._build_seeded(self.outcome_.baseline(learning.covariates, learning.targets[0]))
+        self._check_fits(len(candidates))
+        trained = train(
+            self.network_,
+            candidates,
+            learning,
+            self._examples(validation),
+            self.outcome_.loss,
+            Schedule(
+                epochs=self.epochs,
+                batch_size=self.batch_size,
+                patience=self.patience,
+                optimizer=self.optimizer,
+                seed=self.seed,
+            ),
+            checkpoints=checkpoints,
+            key=repr((self.kind, self.options(), self._fingerprint())),
+        )
+        self.summary_ = {"training": trained.summary(self.penalty_name), **self._describe(learning)}
+
+    def _examples(self, people: Cohort) -> Examples:
+        targets = self.outcome_.targets(self.inputs_.observed(people))
+        return Examples(self._batches(people, "position")[0], self._covariates(people), targets[None])
+
+    def _covariates(self, people: Cohort) -> np.ndarray:
+        return self._whitening.apply(self.inputs_.design.matrix(people.covariates)[:, 1:])
+
+    def _build_seeded(self, start: Array) -> Network:
+        with torch.random.fork_rng(devices=[]):
+            torch.manual_seed(self.seed)
+            return self._build(Baseline(start))
+
+    def _predict(self, cohort: Cohort, match: str) -> Prediction:
+        covariates = self._covariates(cohort)
+        batches, counts = self._batches(cohort, match)
+        values = self.outcome_.predictions(outputs_of(self.network_, batches, covariates))
+        values[np.isnan(covariates).any(axis=1)] = np.nan
+        return Prediction(values, counts.get("matched"), counts)
+
+    def _save(self, saved: SavedModel) -> None:
+        saved.values["outcome"] = asdict(self.outcome_)
+        saved.arrays |= {f"covariate_{name}": value for name, value in asdict(self._whitening).items()}
+        saved.arrays |= {_WEIGHTS + name: value.numpy() for name, value in self.network_.state_dict().items()}
+
+    def _restore(self, saved: SavedModel, training: Location | None) -> None:
+        outcome = saved.values["outcome"]
+        self.outcome_ = Outcome(**outcome | {"class_weights": tuple(outcome["class_weights"])})
+        self._whitening = Whitening(saved.arrays["covariate_mean"], saved.arrays["covariate_rotation"])
+        self.network_ = self._build_seeded(
+            np.zeros((len(self.inputs_.design.names), self.outcome_.n_outputs))
+        )
+        weights = {
+            name.removeprefix(_WEIGHTS): torch.tensor(value)
+            for name, value in saved.arrays.items()
+            if name.startswith(_WEIGHTS)
+        }
+        load_models(self.network_.eval(), weights)
+
+    def _check_options(self) -> None:
+        require_choice("--optimizer", self.optimizer, OPTIMIZERS)
+        for name, least in {"epochs": 1, "batch_size": 2, "patience": 1, "seed": 0}.items():
+            require_whole(name, getattr(self, name), least)
+        if self.lr is not None and not (isinstance(self.lr, Real) and 0 < self.lr < np.inf):
+            raise DistgenError(f"--lr must be a number above 0, such as 0.001, not {self.lr!r}.")
+
+    def _check_fits(self, n_candidates: int) -> None:
+        """Refuse, if `network_` with this many models would not fit in memory."""
+
+    def _fingerprint(self) -> str:
+        """A hash of whatever shapes the network beside its options and weights, for checkpoints."""
+        return ""
+
+    def _describe(self, training: Examples) -> dict[str, Any]:
+        """More entries for the summary, once `network_` is trained."""
+        return {}
+
+    @abstractmethod
+    def _prepare(self, training: Cohort) -> Inputs:
+        """Choose the inputs, and learn from the training people how to code them."""
+
+    @abstractmethod
+    def _batches(self, people: Cohort, match: str) -> tuple[Batches, dict[str, int]]:
+        """Any people's inputs, and how their variants matched (`Aligned.counts`)."""
+
+    @abstractmethod
+    def _build(self, baseline: Baseline) -> Network:
+        """A new network of one model with `outcome_.n_outputs`. PyTorch's generator is seeded meanwhile."""
+
+    @abstractmethod
+    def _candidates(self, n_samples: int) -> list[Candidate]:
+        """The settings to try on this many training people."""
+
+
+def require_whole(name: str, value: object, least: int) -> None:
+    if not isinstance(value, Integral) or int(value) < least:
+        raise DistgenError(
+            f"--{name.replace('_', '-')} must be a whole number from {least} up, not {value!r}."
+        )
