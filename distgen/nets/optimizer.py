@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from distgen.nets.network import Network
+from distgen.nets.network import Network, SparseParameter
 from distgen.nets.threads import at_once, parts_for
 from distgen.ops import steps
 
@@ -18,7 +18,7 @@ class Optimizer:
     """Updates a network's float32 parameters. Unlike PyTorch's optimisers, it takes a rate for each model.
 
     Attributes:
-        state: Its averages, by name, with the models on the first axis.
+        state: Its averages, with the models on the first axis, and the step that last visited each sparse column.
         count: The steps taken.
     """
 
@@ -31,38 +31,48 @@ class Optimizer:
             for name, parameter in self._parameters.items()
             for average in ("first", "second")
         }
+        for name, parameter in self._parameters.items():
+            if isinstance(parameter, SparseParameter):
+                self.state[f"{name}.visited"] = torch.zeros(parameter.shape[-1], dtype=torch.int32)
 
     def keep_models(self, models: Sequence[int]) -> None:
         for name, value in self.state.items():
-            self.state[name] = value[list(models)]
+            self.state[name] = value if name.endswith(".visited") else value[list(models)]
 
     def prepare(self, rates: Sequence[float], strengths: Sequence[float]) -> None:
         """Set each model's learning rate and penalty. Call it again whenever the models or the state change."""
-        self._rates = np.array(rates, np.float32)
-        self._arrays = [
-            (
-                parameter,
-                *(
-                    tensor.detach().view(len(parameter), -1).numpy()
-                    for tensor in (parameter, self.state[f"{name}.first"], self.state[f"{name}.second"])
-                ),
-                np.array(strengths, np.float32) * np.float32(self._l1.get(name, 0)),
+        self._arrays = {}
+        for name, parameter in self._parameters.items():
+            # A sparse parameter's columns are its last axis, so each of its channels counts as a model.
+            sparse = isinstance(parameter, SparseParameter)
+            shape = (-1, parameter.shape[-1]) if sparse else (len(parameter), -1)
+            tensors = parameter, self.state[f"{name}.first"], self.state[f"{name}.second"]
+            arrays = [tensor.detach().view(shape).numpy() for tensor in tensors]
+            settings = rates, np.multiply(strengths, self._l1.get(name, 0))
+            copies = len(arrays[0]) // len(parameter)
+            self._arrays[name] = (
+                *arrays,
+                *(np.repeat(values, copies).astype(np.float32) for values in settings),
             )
-            for name, parameter in self._parameters.items()
-        ]
 
     def step(self) -> None:
         """Use the gradients, and clear them."""
         self.count += 1
-        for parameter, weights, firsts, seconds, l1 in self._arrays:
-            if parameter.grad is None:
-                continue
-            slopes = parameter.grad.contiguous().numpy().reshape(weights.shape)
-            update = partial(
-                steps.step, self._adam, weights, slopes, firsts, seconds, self._rates, l1, self.count
-            )
-            _in_parts(update, weights.shape[1], weights.size / 2000)
-            parameter.grad = None
+        for name, parameter in self._parameters.items():
+            weights, *rest = self._arrays[name]
+            if parameter.grad is not None:
+                slopes = parameter.grad.contiguous().numpy().reshape(weights.shape)
+                update = partial(steps.step, self._adam, weights, slopes, *rest, self.count)
+                _in_parts(update, slopes.shape[1], slopes.size / 2000)
+                parameter.grad = None
+            elif isinstance(parameter, SparseParameter) and parameter.touched:
+                columns, visited = parameter.touched[0].numpy(), self.state[f"{name}.visited"].numpy()
+                slopes = parameter.touched[1].numpy().reshape(len(weights), len(columns))
+                update = partial(
+                    steps.step_columns, self._adam, weights, slopes, *rest, self.count, columns, visited
+                )
+                _in_parts(update, len(columns), slopes.size / 150)
+                parameter.touched = None
 
 
 def _in_parts(update: partial[None], size: int, microseconds: float) -> None:

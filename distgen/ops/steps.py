@@ -67,3 +67,36 @@ def step(
         else:
             for i in range(len(w)):
                 w[i], a[i], b[i] = _adadelta(w[i], g[i], a[i], b[i], rate, penalty)
+
+
+@njit(**_OPTIONS)
+def step_columns(
+    adam: bool,
+    weights: Floats,
+    slopes: Floats,
+    firsts: Floats,
+    seconds: Floats,
+    rates: Floats,
+    l1: Floats,
+    count: int,
+    columns: NDArray[np.int64],
+    visited: NDArray[np.int32],
+    start: int,
+    stop: int,
+) -> None:
+    """`step` for `columns` alone, which `slopes` follows.
+
+    A column pays the penalty of all the steps since it was `visited`, so a rare variant's is no lighter.
+    """
+    debias = np.float32(1 / (1 - ADAM_DECAYS[0] ** count)), np.float32(1 / (1 - ADAM_DECAYS[1] ** count))
+    for model in range(len(weights)):
+        w, g, a, b, rate = weights[model], slopes[model], firsts[model], seconds[model], rates[model]
+        for place in range(np.uint64(start), np.uint64(stop)):
+            i = np.uint64(columns[place])
+            penalty = l1[model] * np.float32(count - visited[i])
+            if adam:
+                w[i], a[i], b[i] = _adam(w[i], g[place], a[i], b[i], rate, penalty, debias)
+            else:
+                w[i], a[i], b[i] = _adadelta(w[i], g[place], a[i], b[i], rate, penalty)
+    for i in columns[start:stop]:
+        visited[i] = count

@@ -1,0 +1,223 @@
+"""A sparse layer's forward and backward pass: which kernels run, and on which threads."""
+
+from functools import cache, cached_property
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from distgen.errors import DistgenError
+from distgen.nets.coding import RARE_SCALE, Coding
+from distgen.nets.shards import Calls
+from distgen.nets.threads import at_once, parts_for
+from distgen.ops import activations, carriers, shards, sparse
+from distgen.ops.lanes import LANES, PER_WORD, aligned, padded
+from distgen.ops.sparse import Floats, Indices
+
+# How many edges, nodes or carriers one core gets through in a microsecond, for 64 samples and one model.
+_EDGES, _NODES, _CARRIERS = 500, 60, 300
+
+
+class Edges:
+    """The weighted sums. Weights are (models and channels) × edges, and sums those × nodes × samples."""
+
+    def __init__(
+        self, source: Indices, target: Indices, n_inputs: int, n_nodes: int, coding: Coding | None
+    ) -> None:
+        self.n_inputs, self.n_nodes, self.coding = n_inputs, n_nodes, coding
+        self.n_common = len(source) - (int(np.count_nonzero(coding.rare)) if coding else 0)
+        self.source, self.target = source[: self.n_common], target[: self.n_common]
+        self.starts = np.searchsorted(self.target, np.arange(n_nodes + 1))
+        self.rare_target = target[self.n_common :].astype(np.int32)
+        self.rare_starts = np.searchsorted(self.rare_target, np.arange(n_nodes + 1))
+
+    def check(self, inputs: Tensor | Calls, n_models: int) -> None:
+        """The kernels check no bounds, so this does."""
+        if isinstance(inputs, Calls):
+            fits = bool(self.coding) and len(inputs.words) == -(-self.n_common // shards.PER_LINE) * PER_WORD
+            fits &= not len(inputs.keys) or inputs.keys[-1] >> carriers.EDGE_SHIFT < len(self.rare_target)
+        else:
+            fits = not self.coding and inputs.shape[1] == self.n_inputs and len(inputs) in (1, n_models)
+        if not fits:
+            wanted = (
+                "batches from its own batches()" if self.coding else f"samples × {self.n_inputs:,} values"
+            )
+            raise DistgenError(f"This layer reads {wanted}.")
+
+    def sums(self, inputs: Floats | Calls, weights: Floats, rare_weights: Floats | None) -> Floats:
+        width = inputs.words.shape[1] if isinstance(inputs, Calls) else inputs.shape[2]
+        sums = aligned(len(weights), self.n_nodes, width)
+        cuts = self._cuts(self.starts, len(weights) * width // LANES)
+        if not isinstance(inputs, Calls):
+            arrays = inputs, self.starts, self.source, weights, sums
+            at_once(lambda part: sparse.sum_values(*arrays, *cuts[part : part + 2]), len(cuts) - 1)
+            return sums
+        common = *self._coded(inputs), weights, sums
+        at_once(
+            lambda part: sparse.sum_calls(*common, aligned(sparse.TILE, LANES), *cuts[part : part + 2]),
+            len(cuts) - 1,
+        )
+        if rare_weights is not None:
+            keys, rare = (
+                self._split(inputs.keys, len(weights)),
+                (self.rare_target, RARE_SCALE, rare_weights, sums),
+            )
+            at_once(lambda part: carriers.sum_carriers(keys[part], *rare), len(keys))
+        return sums
+
+    def slopes(self, inputs: Floats | Calls, weights: Floats, errors: Floats, passed: Floats) -> Floats:
+        """The gradient of the weights. That of real inputs goes to `passed`, unless it is empty."""
+        slopes, copies = np.empty_like(weights), len(weights) * errors.shape[2] // LANES
+        if isinstance(inputs, Calls):
+            kernel, cuts = sparse.slopes_of_calls, self._cuts(self.starts, copies)
+            arrays: tuple[np.ndarray, ...] = (*self._coded(inputs), errors, slopes)
+        else:
+            starts, order = self._by_source
+            kernel, cuts = sparse.slopes_of_values, self._cuts(starts, copies)
+            arrays = inputs, starts, order, self.target, weights, errors, slopes, passed
+        at_once(lambda part: kernel(*arrays, *cuts[part : part + 2]), len(cuts) - 1)
+        return slopes
+
+    def rare_slopes(self, inputs: Calls, errors: Floats) -> tuple[Indices, Floats]:
+        """The rare edges that the batch carries, and their gradients."""
+        keys = self._split(inputs.keys, len(errors))
+        firsts = np.cumsum([0, *map(carriers.count_edges, keys)])
+        edges, slopes = np.empty(firsts[-1], np.int64), np.zeros((len(errors), firsts[-1]), np.float32)
+        arrays = self.rare_target, RARE_SCALE, errors, edges, slopes
+        at_once(lambda part: carriers.slopes_of_carriers(keys[part], *arrays, firsts[part]), len(keys))
+        return edges, slopes
+
+    def _coded(self, inputs: Calls) -> tuple[np.ndarray, ...]:
+        assert self.coding
+        return inputs.words, self.starts, self.coding.centre, self.coding.scale
+
+    @cached_property
+    def _by_source(self) -> tuple[Indices, Indices]:
+        order = np.argsort(self.source, kind="stable")
+        return np.searchsorted(self.source[order], np.arange(self.n_inputs + 1)), order
+
+    def _cuts(self, starts: Indices, copies: int) -> list[int]:
+        """Ranges of nodes with about equal numbers of edges."""
+        n_parts = parts_for(copies * (self.n_common + 4 * len(starts)) / _EDGES)
+        inner = (int(starts.searchsorted(self.n_common * part // n_parts)) for part in range(1, n_parts))
+        return [0, *inner, len(starts) - 1]
+
+    def _split(self, keys: Indices, copies: int) -> list[Indices]:
+        """About equal runs of keys, cut between nodes."""
+        n_parts = parts_for(copies * len(keys) / _CARRIERS)
+        edges = keys[np.arange(1, n_parts) * len(keys) // n_parts] >> carriers.EDGE_SHIFT
+        return np.split(
+            keys, keys.searchsorted(self.rare_starts[self.rare_target[edges]] << carriers.EDGE_SHIFT)
+        )
+
+
+class Nodes:
+    """What follows the sums: bias, activation and normalisation."""
+
+    def __init__(self, activation: str | None, normalize: bool, eps: float) -> None:
+        self.tanh, self.normalize, self.eps = activation == "tanh", normalize, eps
+        self.leak = 1.0 if activation is None else 0.0
+
+    def forward(self, layer: Any, sums: Floats, n_samples: int) -> tuple[Floats, tuple[Any, ...]]:
+        """The outputs for `sums` (rows × samples), and what `backward` needs."""
+        rows, mode = len(sums), activations.NEVER
+        if self.normalize:
+            mode = activations.BATCH if layer.training else activations.RUNNING
+        biases, leaks, means, variances = (
+            np.full(rows, fill, np.float32) if tensor is None else tensor.detach().numpy().reshape(-1)
+            for tensor, fill in (
+                (layer.bias, 0),
+                (layer.leak, self.leak),
+                (layer.mean, 0),
+                (layer.variance, 1),
+            )
+        )
+        outputs, used = aligned(*sums.shape), np.empty((rows, 2), np.float32)
+        common = sums, _mask(n_samples), biases, leaks, self.tanh, mode
+        _by_rows(activations.activate, *common, self.eps, layer.momentum, means, variances, outputs, used)
+        return outputs, (*common, outputs, used)
+
+    def backward(self, kept: tuple[Any, ...], errors: Floats) -> tuple[Floats, Floats]:
+        """The gradient of the sums, and (2 × rows) of the biases and leaks."""
+        passed, slopes = aligned(*errors.shape), np.empty((2, len(errors)), np.float32)
+        _by_rows(activations.pass_back, *kept, errors, passed, slopes)
+        return passed, slopes
+
+
+class FusedPass(torch.autograd.Function):
+    """A whole layer as one node of PyTorch's graph, since each node costs as much as a small layer does."""
+
+    @staticmethod
+    def forward(
+        ctx: Any, layer: Any, n_samples: int, inputs: Any, weight: Tensor, rare: Tensor | None, *_: Any
+    ) -> Tensor:
+        values = inputs if isinstance(inputs, Calls) else _array(inputs)
+        n_models, channels, n_edges = weight.shape
+        weights = _array(weight).reshape(n_models * channels, n_edges)
+        outputs = layer.edges.sums(
+            values, weights, None if rare is None else _array(rare).reshape(len(weights), -1)
+        )
+        ctx.layer, ctx.values, ctx.weights = layer, values, weights
+        if layer.nodes:
+            outputs, ctx.kept = layer.nodes.forward(layer, outputs.reshape(-1, outputs.shape[2]), n_samples)
+        result = torch.from_numpy(outputs.reshape(n_models, -1, outputs.shape[-1]))
+        # So that PyTorch notices a change in place to what the backward pass reads.
+        ctx.save_for_backward(weight, result)
+        return result
+
+    @staticmethod
+    @torch.autograd.function.once_differentiable
+    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
+        layer, values, weights, errors = ctx.layer, ctx.values, ctx.weights, _array(gradient)
+        _, _, of_inputs, of_weight, of_rare, *of_nodes = ctx.needs_input_grad
+        shape, (n_models, _, width) = ctx.saved_tensors[0].shape, errors.shape
+        node_slopes: list[Tensor | None] = [None, None]
+        if layer.nodes:
+            errors, both = layer.nodes.backward(ctx.kept, errors.reshape(-1, width))
+            node_slopes = [
+                torch.from_numpy(slopes.reshape(n_models, -1)) if needed else None
+                for slopes, needed in zip(both, of_nodes, strict=True)
+            ]
+        errors = errors.reshape(len(weights), -1, width)
+        passed = aligned(*values.shape) if of_inputs else _NOTHING
+        slopes = layer.edges.slopes(values, weights, errors, passed).reshape(shape)
+        rare = None
+        if of_rare:
+            edges, touched = map(torch.from_numpy, layer.edges.rare_slopes(values, errors))
+            touched = touched.view(*shape[:2], len(edges))
+            if layer.lazy:
+                layer.rare_weight.touched = edges, touched
+            else:
+                rare = torch.zeros(layer.rare_weight.shape).index_copy_(2, edges, touched)
+        return (
+            None,
+            None,
+            torch.from_numpy(passed) if of_inputs else None,
+            torch.from_numpy(slopes) if of_weight else None,
+            rare,
+            *node_slopes,
+        )
+
+
+_NOTHING = np.empty((0, 0, 0), np.float32)
+
+
+def _array(tensor: Tensor) -> Floats:
+    if tensor.dtype != torch.float32:
+        raise DistgenError(f"A sparse layer computes in float32, not {tensor.dtype}.")
+    return tensor.detach().contiguous().numpy()
+
+
+@cache
+def _mask(n_samples: int) -> Floats:
+    mask = aligned(padded(n_samples))
+    mask[:] = np.arange(len(mask)) < n_samples
+    return mask
+
+
+def _by_rows(kernel: Any, sums: Floats, *arguments: Any) -> None:
+    rows, n_parts = len(sums), parts_for(sums.size / LANES / _NODES)
+    at_once(
+        lambda part: kernel(sums, *arguments, rows * part // n_parts, rows * (part + 1) // n_parts), n_parts
+    )

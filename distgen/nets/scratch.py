@@ -1,0 +1,55 @@
+"""Arrays that lie in memory while they fit, and otherwise in a temporary file."""
+
+import math
+import mmap
+import os
+import shutil
+import tempfile
+from typing import Any
+
+import numpy as np
+from dask.utils import format_bytes
+
+from distgen.errors import DistgenError
+from distgen.ops.lanes import aligned
+
+
+class Spillable:
+    """An empty array of 4-byte items. Its file has no name, so nothing stays behind however the job ends.
+
+    Attributes:
+        spilled: Whether it was larger than `room`, in bytes.
+    """
+
+    def __init__(self, *shape: int, room: float, dtype: Any = np.uint32) -> None:
+        size = 4 * math.prod(shape)
+        self.spilled = size > max(room, 0)
+        if not self.spilled:
+            self.array = aligned(*shape, dtype=dtype)
+            return
+        folder = tempfile.gettempdir()
+        if size > (free := shutil.disk_usage(folder).free):
+            raise DistgenError(
+                f"The minibatches do not fit in --memory, and need {format_bytes(size)} in {folder}, which has "
+                f"{format_bytes(free)} free. Raise --memory, or set TMPDIR to a larger disk."
+            )
+        with tempfile.TemporaryFile() as file:
+            file.truncate(size)
+            # Reserved now, because a write to a mapped file on a full disk kills the process.
+            if hasattr(os, "posix_fallocate"):
+                os.posix_fallocate(file.fileno(), 0, size)
+            self._mapped = mmap.mmap(file.fileno(), size)
+        self.array = np.frombuffer(self._mapped, dtype).reshape(shape)
+
+    def fetch(self, begins: np.ndarray, ends: np.ndarray) -> None:
+        """Have the system start reading these stretches of the flat array."""
+        if self.spilled:
+            for begin, end in zip((4 * begins).tolist(), (4 * ends).tolist(), strict=True):
+                if begin < end:
+                    page = begin - begin % mmap.PAGESIZE
+                    self._mapped.madvise(mmap.MADV_WILLNEED, page, end - page)
+
+    def release(self) -> None:
+        """Hand the pages that were touched back to the system, which keeps them only if it has room."""
+        if self.spilled:
+            self._mapped.madvise(mmap.MADV_DONTNEED)
