@@ -94,27 +94,28 @@ class TileHolder:
         """For each row c of `polynomials`, (c₁·K + c₂·K∘K + …) @ `vectors`, stacked."""
         coefficients = np.zeros((len(polynomials), MAX_DEGREE), np.float32)
         coefficients[:, : polynomials.shape[1]] = polynomials
-        operand = np.ascontiguousarray(vectors, np.float32)
+        operand, width = _in_blocks(vectors), vectors.shape[1]
 
         def multiply_share(positions: list[Position]) -> Tile:
-            total = np.zeros((len(coefficients), self.grid.n_rows, operand.shape[1]), np.float32)
+            total = np.zeros(
+                (len(coefficients), len(operand), self.grid.n_rows, operand.shape[2]), np.float32
+            )
             scratch = np.empty(self.grid.size**2, np.float32)
             for i, k in positions:
                 tile, rows, columns = self.tiles[i, k], self.rows[i], self.columns[k]
                 term = scratch[: tile.size].reshape(tile.shape)
                 for polynomial, product in zip(coefficients, total, strict=True):
                     cubic(tile, polynomial, term)
-                    product[rows] += term @ operand[columns]
+                    product[:, rows] += term @ operand[:, columns]
                     if self.grid.symmetric and i != k:
-                        product[columns] += term.T @ operand[rows]
+                        product[:, columns] += term.T @ operand[:, rows]
             return total
 
         runtime, positions = current_runtime(), list(self.tiles)
         n_shares = min(runtime.threads, len(positions))
-        first, *others = runtime.map(
-            multiply_share, [positions[share::n_shares] for share in range(n_shares)]
-        )
-        return sum(others, first.astype(np.float64))
+        shares = runtime.map(multiply_share, [positions[share::n_shares] for share in range(n_shares)])
+        products = sum(shares[1:], shares[0]).transpose(0, 2, 1, 3)
+        return products.reshape(*products.shape[:2], -1)[:, :, :width].astype(np.float64)
 
     def power_sums(self) -> Array:
         """The sums of the entries' powers over the whole matrix."""
@@ -136,6 +137,16 @@ class TileHolder:
         return [
             (owner, np.flatnonzero(owners == owner), offsets[owners == owner]) for owner in np.unique(owners)
         ]
+
+
+def _in_blocks(vectors: Array) -> Tile:
+    """The vectors as the stack that BLAS multiplies fastest: a few one by one, and more in whole registers."""
+    width = vectors.shape[1]
+    if width <= 3:
+        return np.ascontiguousarray(vectors.T[:, :, None], np.float32)
+    block = np.zeros((1, len(vectors), width + -width % 16), np.float32)
+    block[0, :, :width] = vectors
+    return block
 
 
 def span_length(span: slice) -> int:

@@ -49,7 +49,7 @@ class CholeskySolver(Solver):
     def solve(self, vectors: Array, *, rough: bool = False, memory: str | None = None) -> Array:
         return blas.dsymm(1.0, self._triangle, vectors, lower=True)
 
-    def solve_trait_with_traces(self) -> tuple[Array, Array]:
+    def solve_trait_with_traces(self, *, rough: bool) -> tuple[Array, Array]:
         diagonal = self._triangle.diagonal()
         terms = [self._kernel.power(power) for power in range(1, self.terms.degree + 1)]
         traces = [2 * np.vdot(self._triangle.T, term) - diagonal @ term.diagonal() for term in terms]

@@ -17,6 +17,7 @@ _MOST_STEPS = 1000
 # The preconditioner costs about this many steps, so it is built once a solve has taken as many.
 _STEPS_WITHOUT_PRECONDITIONER = 14
 _ROUGH_TOLERANCE = 1e-2
+_FOLD_TOLERANCE = 1e-3
 _FINAL_TOLERANCE = 1e-5
 
 
@@ -46,10 +47,10 @@ class ConjugateSolver(Solver):
             self._solutions[memory] = solution
         return solution
 
-    def solve_trait_with_traces(self) -> tuple[Array, Array]:
+    def solve_trait_with_traces(self, *, rough: bool) -> tuple[Array, Array]:
         if self._probe_products is None:
             self._probe_products = self.terms.each(self._probes)
-        solved = self.solve(np.column_stack([self.trait, self._probes]), memory="traces")
+        solved = self.solve(np.column_stack([self.trait, self._probes]), rough=rough, memory="traces")
         return solved[:, 0], np.einsum("ib,rib->br", solved[:, 1:], self._probe_products)
 
     def probes(self, most: int | None = None) -> Iterator[Array]:
@@ -66,8 +67,7 @@ class ConjugateSolver(Solver):
         return True
 
     def solve_trait_by_fold(self, folds: list[Indices]) -> Array:
-        everybody = np.arange(self.terms.n_samples)
-        kept = [everybody, *(np.delete(everybody, fold) for fold in folds)]
+        kept = [np.delete(np.arange(self.terms.n_samples), fold) for fold in folds]
         spans = [FixedEffects(self.design[rows]) for rows in kept]
 
         def project(vectors: Array) -> Array:
@@ -76,13 +76,11 @@ class ConjugateSolver(Solver):
                 projected[rows, column] = span.remove(vectors[rows, column])
             return projected
 
-        traits = np.tile(self.trait[:, None], len(kept))
-        if folds:
-            traits = self._iterate(traits, project, self._tolerance, None)
-        # Predictions rest on the first column alone, and one column costs much less than many.
-        start = traits[:, :1] if folds else None
-        traits[:, :1] = self._iterate(self.trait[:, None], self.fixed.remove, _FINAL_TOLERANCE, start)
-        return traits
+        trait = self.trait[:, None]
+        start = self._solutions["traces"][:, :1] if "traces" in self._solutions else None
+        solved = self._iterate(trait, self.fixed.remove, _FINAL_TOLERANCE, start)
+        traits, starts = np.tile(trait, len(folds)), project(np.tile(solved, len(folds)))
+        return np.hstack([solved, self._iterate(traits, project, _FOLD_TOLERANCE, starts)])
 
     def _draw(self, count: int) -> Array:
         return self._random.choice([-1.0, 1.0], (self.terms.n_samples, count))

@@ -105,6 +105,7 @@ class _Point:
     theta: Array
     scores: Array
     products: list[Array]
+    rough: bool
 
     @property
     def score(self) -> Array:
@@ -119,20 +120,24 @@ class _Iteration:
         self._noise_only = np.append(np.zeros(self._terms.degree), trait_variance(solvers))
         self._lower = RESIDUAL_FLOOR * self._noise_only if constrained else None
         self._short_step = _EXACT_STEP if solvers[0].exact else _RANDOM_STEP
+        self._rough = not solvers[0].exact  # the first point only shows the way
 
     def run(self, max_iterations: int, advance: Callable[[int], None]) -> Estimate:
         # MINQUE(0) is close in large samples, but it can leave no residual, so stop short of it.
         moments = minimise(*unweighted_equations(self._solvers), np.zeros(self._terms.n_terms))
         point, last = self._walk(self._noise_only, moments - self._noise_only), None
+        self._rough, size = False, 0.0
         for iteration in range(1, max_iterations + 1):
             advance(1)
             information = self._information(point)
             curvature = _with_secant(information, last, point)
             target = minimise(curvature, point.score + curvature @ point.theta, self._lower)
             step = target - point.theta
-            size = np.sqrt(step @ information @ step)
-            if size > self._short_step:
-                point, last = self._search(point, step), point
+            size, last_size = np.sqrt(step @ information @ step), size
+            # The last step is taken too. What it leaves is its size times the rate of convergence.
+            left = size * np.clip(2 * size / last_size, 0.2, 1) if last_size else size
+            if left > self._short_step or point.rough:
+                point, last = self._search(point, step, size), point
                 continue
             covariance = invert(information)
             if self._lower is not None and target[-1] <= self._lower[-1]:
@@ -153,22 +158,20 @@ class _Iteration:
         scores, products = [], []
         for solver in self._solvers:
             solver.set_components(theta)
-            solved, traces = solver.solve_trait_with_traces()
+            solved, traces = solver.solve_trait_with_traces(rough=self._rough)
             products.append(solver.terms.each(solved[:, None]))
             scores.append((products[-1][:, :, 0] @ solved - traces) / 2)
-        return _Point(theta, np.sum(scores, axis=0), products)
+        return _Point(theta, np.sum(scores, axis=0), products, self._rough)
 
     def _information(self, point: _Point) -> Array:
         """½ y'P H_r P H_s P y. The solvers must stand at `point`."""
         total = np.zeros((self._terms.n_terms, self._terms.n_terms))
         for solver, products in zip(self._solvers, point.products, strict=True):
-            solved = solver.solve_each(
-                products,
-                solver.solve(products[-1], rough=True, memory="py"),
-                rough=True,
-                memory="information",
-            )
-            total += products[:, :, 0] @ solved[:, :, 0].T
+            differences = solver.solve_differences(products, rough=True, memory="information")[:, :, 0]
+            # PVPy = Py gives PPy without a solve of its own.
+            diagonals = solver.terms.mean_diagonals
+            twice_solved = (products[-1, :, 0] - point.theta @ differences) / (point.theta @ diagonals)
+            total += products[:, :, 0] @ (differences + np.outer(diagonals, twice_solved)).T
         return (total + total.T) / 4
 
     def _walk(self, theta: Array, step: Array) -> _Point:
@@ -186,16 +189,15 @@ class _Iteration:
             "definite. Remove duplicate samples, lower --degree, or use a kernel made with --missing mean."
         )
 
-    def _search(self, point: _Point, step: Array) -> _Point:
-        """Take the step, and come part of the way back while the slope shows a long overshoot."""
-        for _ in range(_MOST_HALVINGS):
-            reached = self._walk(point.theta, step)
-            step = reached.theta - point.theta
+    def _search(self, point: _Point, step: Array, size: float) -> _Point:
+        """Take a step of `size` standard errors, and come part of the way back after a long overshoot."""
+        share = 1.0
+        while True:
+            reached = self._walk(point.theta, share * step)
             before, after = point.score @ step, reached.score @ step
-            if after > -0.8 * before:
-                break
-            step = step * max(before / (before - after), 0.25)
-        return reached
+            if after > -0.8 * before or share * size < 5 * self._short_step:
+                return reached
+            share *= np.clip(before / (before - after), 0.25, 0.6)
 
 
 def _with_secant(information: Array, last: _Point | None, point: _Point) -> Array:
@@ -203,7 +205,7 @@ def _with_secant(information: Array, last: _Point | None, point: _Point) -> Arra
 
     Average information misjudges weakly determined directions, along which it would converge slowly.
     """
-    if last is None:
+    if last is None or last.rough:
         return information
     step, change = point.theta - last.theta, last.score - point.score
     expected = information @ step

@@ -67,7 +67,7 @@ class Solver(ABC):
         """P @ vectors. `rough` allows an error of about 1%. Calls with one `memory` solve similar problems."""
 
     @abstractmethod
-    def solve_trait_with_traces(self) -> tuple[Array, Array]:
+    def solve_trait_with_traces(self, *, rough: bool) -> tuple[Array, Array]:
         """Py, and estimates of tr(P H_r): one row for each probe, or the one exact row."""
 
     @abstractmethod
@@ -86,13 +86,17 @@ class Solver(ABC):
         """−½(log|V| + log|X'V⁻¹X| + y'Py), where it can be had."""
         return None
 
-    def solve_each(self, products: Array, solved: Array, *, rough: bool, memory: str | None = None) -> Array:
-        """P H_r v for every term, from `products`, which is `terms.each(v)`, and `solved`, which is Pv.
+    def solve_each(self, products: Array, solved: Array, *, rough: bool) -> Array:
+        """P H_r v for every term, from `products`, which is `terms.each(v)`, and `solved`, which is Pv."""
+        differences = self.solve_differences(products, rough=rough)
+        return differences + self.terms.mean_diagonals[:, None, None] * solved
+
+    def solve_differences(self, products: Array, *, rough: bool, memory: str | None = None) -> Array:
+        """P (H_r − d_r I) v for every term, where d_r is its mean diagonal, from `terms.each(v)`.
 
         K∘K can be so close to I that all it tells lies in the difference. Solving for that difference
         keeps the solver's error in proportion to it.
         """
-        diagonals = self.terms.mean_diagonals[:-1, None, None]
-        differences = np.hstack(list(products[:-1] - diagonals * products[-1]))
-        parts = np.hsplit(self.solve(differences, rough=rough, memory=memory), self.terms.degree)
-        return np.concatenate([np.stack(parts) + diagonals * solved, solved[None]])
+        differences = products[:-1] - self.terms.mean_diagonals[:-1, None, None] * products[-1]
+        solved = self.solve(np.hstack(list(differences)), rough=rough, memory=memory)
+        return np.stack([*np.hsplit(solved, self.terms.degree), np.zeros_like(products[-1])])

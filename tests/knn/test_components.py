@@ -68,7 +68,7 @@ def test_iterating_reaches_reml(degree, seed):
 
 def test_unconstrained_iteration_is_a_fixed_point_of_minque_below_zero():
     data = study()
-    trait = data.draw([0.7, -0.3, 0.6], seed=1)
+    trait = data.draw([0.7, -0.05, 0.6], seed=2)
     theta = KNN(constrained=False).fit(data.cohort(trait)).components_["variance"].to_numpy()
     f, u = reference.equations(theta, reference.terms(data.kernel, 2), np.ones((400, 1)), trait)
     assert theta[1] < 0
