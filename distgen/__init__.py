@@ -13,15 +13,18 @@ _PUBLIC = {
     "KNN": "distgen.knn.estimator",
     "Runtime": "distgen.runtime",
     "TraitDesign": "distgen.data.simulation",
+    "build_topology": "distgen.workflows.wiring",
     "cohort_for": "distgen.workflows.predicting",
     "import_genotypes": "distgen.workflows.importing",
     "info": "distgen.workflows.describing",
     "load": "distgen.workflows.loading",
+    "read_topology": "distgen.data.topology",
     "run": "distgen.workflows.fitting",
     "run_prediction": "distgen.workflows.predicting",
     "simulate": "distgen.workflows.simulating",
     "write_kernel": "distgen.workflows.kernel",
     "write_split": "distgen.workflows.splitting",
+    "write_topology": "distgen.workflows.wiring",
 }
 __all__ = list(_PUBLIC)
 

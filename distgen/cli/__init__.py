@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 import distgen
-from distgen.cli import data, models, simulate
+from distgen.cli import data, models, simulate, topology
 from distgen.cli.command import as_command, exit_cleanly_when_terminated
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
@@ -17,6 +17,7 @@ app.command("split")(as_command(data.split))
 app.command("simulate")(as_command(simulate.simulate))
 app.command("kernel")(as_command(data.kernel))
 app.command("knn")(as_command(models.knn))
+app.command("topology")(as_command(topology.topology))
 app.command("predict")(as_command(models.predict))
 
 

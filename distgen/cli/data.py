@@ -7,12 +7,16 @@ import typer
 
 import distgen
 from distgen.cli.options import (
+    Balance,
+    Build,
     DesignOptions,
     Filters,
     Geno,
+    Kinship,
     Missing,
     Overwrite,
     Precision,
+    Relatives,
     Seed,
     TraitOptions,
     option,
@@ -26,10 +30,11 @@ def import_(
         list[str], typer.Argument(metavar="SRC...", help="PLINK prefixes, or a glob of them.")
     ],
     out: Annotated[str, option(None, "STORE", "The store to write.")],
+    build: Build = None,
     overwrite: Overwrite = False,
 ) -> None:
     """Copy genotypes into one VCF Zarr store."""
-    counts = distgen.import_genotypes(sources, out, overwrite=overwrite)
+    counts = distgen.import_genotypes(sources, out, build=build, overwrite=overwrite)
     typer.echo(f"Wrote {counts['samples']:,} samples and {counts['variants']:,} variants to {out}")
     for note in counts.get("notes", []):
         typer.echo(note)
@@ -49,6 +54,8 @@ def info(
         f"{found['samples']:,} samples and {found['variants']:,} variants, of which {found['usable_variants']:,} "
         f"are usable. {found['missing_rate']:.2%} of calls are missing."
     )
+    if found["build"]:
+        typer.echo(f"Genome build: {found['build']}.")
     chromosomes = [[name, number(count)] for name, count in found["chromosomes"].items()]
     print_section(Section("Chromosomes", ["chromosome", "variants"], chromosomes))
     spectrum = [
@@ -68,13 +75,24 @@ def split(
     filters: Filters,
     test: Annotated[float, option(None, "FRACTION", "The share of people in the test set.")] = 0.2,
     validation: Annotated[float, option(None, "FRACTION", "The share in the validation set.")] = 0.0,
+    relatives: Relatives = None,
+    kinship: Kinship = 0.0625,
+    balance: Balance = False,
     seed: Seed = 0,
     overwrite: Overwrite = False,
 ) -> None:
     """Deal people into training, validation and test sets, stratified by the trait."""
     cohort = distgen.Cohort(geno, **vars(trait), **vars(design), **vars(filters))
     counts = distgen.write_split(
-        cohort, out, test=test, validation=validation, seed=seed, overwrite=overwrite
+        cohort,
+        out,
+        test=test,
+        validation=validation,
+        relatives=relatives,
+        kinship=kinship,
+        balance=balance,
+        seed=seed,
+        overwrite=overwrite,
     )
     typer.echo(f"Wrote {out}: " + ", ".join(f"{count:,} {name}" for name, count in counts.items() if count))
     print_section(left_out_section(cohort.provenance(listed=True)))

@@ -18,7 +18,7 @@ class Group:
     """The base of every group of options."""
 
 
-_GENO = "A VCF Zarr store, a PLINK prefix, or a glob of filesets, one per chromosome."
+_GENO = "A VCF Zarr store, a PLINK prefix, a glob of filesets (one per chromosome), or a GenNet folder."
 Geno = Annotated[list[str], Argument(metavar="GENO", help=_GENO)]
 OptionalGeno = Annotated[list[str] | None, Argument(metavar="[GENO]", help=_GENO)]
 Grm = Annotated[
@@ -41,6 +41,17 @@ Precision = Annotated[
         "Kernel", "auto|fast|full", "fast: int8 products and random traces. auto: full where that is cheap."
     ),
 ]
+Build = Annotated[str | None, option(None, "NAME", "The genotypes' genome build, such as GRCh37.")]
+Relatives = Annotated[
+    list[str] | None,
+    option(
+        "Held-out people", "compute|FILE", "Relatives all train. Find them, or read KING's or PLINK's table."
+    ),
+]
+Kinship = Annotated[float, option("Held-out people", "NUMBER", "People are relatives above this kinship.")]
+Balance = Annotated[
+    bool, option("Held-out people", None, "As many cases as controls in each set.", "--balance")
+]
 Covar = Annotated[list[str] | None, option("Covariates", "FILE", "A table of covariates. May be repeated.")]
 
 
@@ -50,6 +61,7 @@ class Filters(Group):
     remove: Annotated[list[str] | None, option("Filters", "FILE", "Leave out these people.")] = None
     extract: Annotated[list[str] | None, option("Filters", "FILE", "Keep only these variant IDs.")] = None
     exclude: Annotated[list[str] | None, option("Filters", "FILE", "Leave out these variant IDs.")] = None
+    build: Build = None
 
 
 @dataclass
@@ -83,6 +95,9 @@ class RunOptions(Group):
     out: OutFolder
     test: Annotated[float, option("Held-out people", "FRACTION", "Hold out this share, stratified.")] = 0.0
     split: Annotated[str | None, option("Held-out people", "FILE", "IDs with a column `set`.")] = None
+    relatives: Relatives = None
+    kinship: Kinship = 0.0625
+    balance: Balance = False
     seed: Seed = 0
     overwrite: Overwrite = False
 

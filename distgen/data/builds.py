@@ -31,13 +31,14 @@ def spell_build(build: str | int | None) -> str | None:
     return build_in(f"b{name}" if name.isdecimal() else name) or name or None
 
 
-def common_build(*claims: tuple[str, str | None]) -> str | None:
+def common_build(
+    *claims: tuple[str, str | None], remedy: str = "Use files of one build, or lift one over."
+) -> str | None:
     """The build of several inputs, each given as (what it is, its build or None). Two are refused."""
     known = [(what, build) for what, given in claims if (build := spell_build(given))]
     for what, build in known[1:]:
         if build.lower() != known[0][1].lower():
             raise DistgenError(
-                f"The genome builds differ: {known[0][1]} for {known[0][0]}, and {build} for {what}. Use "
-                "files of one build, or lift one over."
+                f"The genome builds differ: {known[0][1]} for {known[0][0]}, and {build} for {what}. {remedy}"
             )
     return known[0][1] if known else None

@@ -10,14 +10,20 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
+from distgen.data.builds import common_build
+from distgen.data.features import Features, read_features
 from distgen.data.filters import UsableVariants, filter_samples, filter_variants, location_of, sources_in
 from distgen.data.gcta import GctaFile
+from distgen.data.gennet_folder import GenNetFolder
 from distgen.data.genotypes import Genotypes, open_genotypes
 from distgen.data.ids import People
 from distgen.data.phenotypes import read_phenotypes
-from distgen.data.splits import SETS, random_split, read_split
+from distgen.data.relatives import THRESHOLD, read_pairs, related_pairs
+from distgen.data.splits import SETS, balanced, random_split, read_split
 from distgen.data.tables import TableSource, examples, without_credentials
+from distgen.data.topology import Topology
 from distgen.data.traits import Trait
+from distgen.data.values import names_in
 from distgen.errors import DistgenError, require_choice
 from distgen.runtime.outputs import Location
 
@@ -32,8 +38,12 @@ class Cohort:
     separated by commas. `cohort[rows]` is a subset, which inherits the variants and their frequencies.
 
     Args:
-        genotypes: A store, a PLINK prefix, a glob of filesets, or `Genotypes`.
+        genotypes: A store, a PLINK prefix, a glob of filesets, or `Genotypes`. Or a GenNet folder, whose
+            subjects.csv gives the trait and the covariates unless others are named.
         grm: The prefix of a GCTA relationship matrix, in the place of `genotypes`.
+        features: Real values in the place of `genotypes`: a table with IDs and a column for each feature, or
+            an .npz file with the arrays `values`, `samples` and `names`.
+        build: The genotypes' genome build, such as "GRCh37". By default, the one that the store records.
         pheno: The table of traits. By default the trait is the .fam's sixth column, if that holds one.
         trait: Its column, by name or by number from 1.
         covar: Tables of covariates.
@@ -53,6 +63,9 @@ class Cohort:
         trait: None if none was asked for and the .fam has none. `require_trait` says why.
         covariates: A row for each sample. Columns are float64 or categorical, with NaN for missing.
         grm: The relationship matrix, if the cohort has one in the place of genotypes.
+        features: These samples' real-valued inputs, if the cohort has them in the place of genotypes.
+        build: The genome build, if known.
+        notes: Sentences for the user on how the files were read.
         grm_rows: Each sample's row in it.
     """
 
@@ -61,6 +74,8 @@ class Cohort:
         genotypes: Location | Sequence[Location] | Genotypes | None = None,
         *,
         grm: Location | GctaFile | None = None,
+        features: TableSource | Features | None = None,
+        build: str | None = None,
         pheno: TableSource | None = None,
         trait: str | int | None = None,
         covar: Tables = None,
@@ -75,33 +90,41 @@ class Cohort:
         extract: Tables = (),
         exclude: Tables = (),
     ) -> None:
-        if (genotypes is None) == (grm is None):
-            raise DistgenError("Give either genotypes or a relationship matrix (--grm), and not both.")
+        if sum(given is not None for given in (genotypes, grm, features)) != 1:
+            raise DistgenError(
+                "Give either genotypes, a relationship matrix (--grm) or --features, and not both."
+            )
         if transform is not None:
             require_choice("--transform", transform, ["rank-normal"])
         self.transform = transform
         self.grm = GctaFile(grm) if isinstance(grm, str | os.PathLike) else grm
-        source = None
-        if self.grm is None:
-            assert genotypes is not None
-            source = genotypes if isinstance(genotypes, Genotypes) else open_genotypes(genotypes)
+        source = genotypes if isinstance(genotypes, Genotypes | None) else open_genotypes(genotypes)
+        self.notes = source.notes if source else ()
+        tables = {"pheno": pheno, "trait": trait, "covar": covar, "covar_name": covar_name}
+        if source and isinstance(folder := source.source, GenNetFolder):
+            tables = folder.phenotypes(pheno, trait, sources_in(covar), names_in(covar_name))
+            if features := folder.features():
+                features, source = features.take(folder.samples.get_indexer(source.samples)), None
+        real = None if features is None else read_features(features, na=names_in(na))
+        if source:
             self._everyone, name = source.samples, location_of(source)
         elif sources_in(extract) or sources_in(exclude):
-            raise DistgenError(
-                "--extract and --exclude cannot change a finished --grm. Give genotypes instead."
-            )
+            given = "--features" if real else "a finished --grm"
+            raise DistgenError(f"--extract and --exclude cannot change {given}. Give genotypes instead.")
+        elif real:
+            self._everyone, name = real.samples, real.name
         else:
+            assert self.grm is not None
             self._everyone, name = self.grm.samples, without_credentials(self.grm.prefix)
+        self.build = common_build((name, source.build if source else None), ("--build", build))
+        self._source = source
 
         self._people = People(self._everyone)
         self._sieve, lists = filter_samples(self._people, keep, remove)
         found = read_phenotypes(
             self._people,
             source,
-            pheno=pheno,
-            trait=trait,
-            covar=covar,
-            covar_name=covar_name,
+            **tables,
             categorical=categorical,
             na=na,
             case=case,
@@ -133,6 +156,7 @@ class Cohort:
         # A sample's place among everyone in the files, and among those kept.
         self._rows, self._kept_rows = kept.astype(np.int64), np.arange(len(kept))
         self.samples: pd.MultiIndex = self._everyone[kept]
+        self.features = real.take(kept) if real else None
         self.trait = found.trait and found.trait.take(kept)
         self.covariates = pd.DataFrame(
             {key: values[kept] for key, values in found.covariates.items()}, index=self.samples
@@ -158,12 +182,15 @@ class Cohort:
             vars(subset).pop(cached, None)
         subset._rows, subset._kept_rows = self._rows[rows], self._kept_rows[rows]
         subset.samples, subset.covariates = self.samples[rows], self.covariates.take(rows)
+        subset.features = self.features.take(rows) if self.features else None
         subset.trait = self.trait and self.trait.take(rows)
         return subset
 
     @property
     def shape(self) -> tuple[int, int]:
-        """Samples and usable variants, of which a relationship matrix has none."""
+        """Samples, and usable variants or features, of which a relationship matrix has none."""
+        if self.features:
+            return len(self), len(self.features.names)
         return len(self), self._variants.genotypes.n_variants if self._variants else 0
 
     @cached_property
@@ -175,6 +202,22 @@ class Cohort:
     def listed_genotypes(self) -> Genotypes | None:
         """These samples × all the variants that `extract` and `exclude` leave."""
         return self._variants.listed.select(samples=self._kept_rows) if self._variants else None
+
+    def locate(self, topology: Topology) -> NDArray[np.int64]:
+        """Each input's row in `genotypes.variants` or `features.names`, or -1 for a variant that is left out.
+
+        An input that the files lack is refused, and so is a topology of another genome build.
+        """
+        if self.features:
+            return topology.locate(self.features.names)
+        if self._source is None or self.genotypes is None:
+            raise DistgenError(
+                "A topology wires genotypes or --features, and a --grm has neither. Give those."
+            )
+        common_build((location_of(self._source), self.build), (topology.origin, topology.build))
+        rows = np.full(self._source.source.n_variants, -1)
+        rows[self.genotypes.source_rows] = np.arange(self.genotypes.n_variants)
+        return rows[topology.locate(self._source.source.variants)]
 
     @property
     def frequencies(self) -> NDArray[np.float64]:
@@ -229,21 +272,43 @@ class Cohort:
         return self.trait
 
     def assign(
-        self, *, test: float = 0.0, validation: float = 0.0, split: TableSource | None = None, seed: int = 0
+        self,
+        *,
+        test: float = 0.0,
+        validation: float = 0.0,
+        split: TableSource | None = None,
+        relatives: bool | Tables = None,
+        kinship: float = THRESHOLD,
+        balance: bool = False,
+        seed: int = 0,
     ) -> NDArray[np.str_]:
         """The set of each sample: "train", "validation", "test", or "" for none.
 
         Complete samples are assigned, at random and stratified by the trait, or as the table `split` says
         in its column `set`. In a cohort without a trait, everyone is.
+
+        Args:
+            relatives: Keep everyone who has a relative in the training set, also against `split`. True or
+                "compute" finds them from the genotypes. Or give the kinship tables of KING or PLINK.
+            kinship: People are relatives above this.
+            balance: Leave out random people of the larger classes, so that each set has as many of each.
         """
         trait = self.trait and self.require_trait()
         eligible = self.complete if trait else np.ones(len(self), bool)
         values = trait.values if trait else np.zeros(len(self))
         sets = np.full(len(self), "", np.array(SETS).dtype)
+        related = self._related(eligible, relatives, kinship)
+        if balance and not (trait and trait.levels):
+            raise DistgenError("--balance needs a trait of cases and controls, or of classes. Leave it out.")
         if split is None:
             categorical = trait is None or bool(trait.levels)
             sets[eligible] = random_split(
-                values[eligible], test=test, validation=validation, categorical=categorical, seed=seed
+                values[eligible],
+                test=test,
+                validation=validation,
+                categorical=categorical,
+                seed=seed,
+                related=related[eligible],
             )
             remedy = "Change --test or --validation, or use more people."
         elif test or validation:
@@ -252,12 +317,13 @@ class Cohort:
             given, record = read_split(split, self._people)
             given = given[self._rows]
             self._records = [*(other for other in self._records if other["role"] != "split"), record]
-            sets[eligible] = given[eligible]
+            sets[eligible] = np.where(related & (given != ""), "train", given)[eligible]
             remedy = f"Correct {record['path'] or 'the --split table'}."
             for name in SETS:
                 if (name == "train" or name in given) and name not in sets:
                     raise DistgenError(
-                        f"The {name} set has nobody with the trait and every covariate. {remedy}"
+                        f"The {name} set has nobody with the trait and every covariate"
+                        f"{', and without a relative' * bool(related.any())}. {remedy}"
                     )
         for name in SETS:
             if trait and trait.levels and len(seen := np.unique(values[sets == name])) == 1:
@@ -265,13 +331,42 @@ class Cohort:
                     f"All {np.count_nonzero(sets == name):,} people of the {name} set are of one class of "
                     f"{trait.name!r}: {trait.levels[int(seen[0])]!r}. {remedy}"
                 )
-        return sets
+        return balanced(sets, values, seed) if balance else sets
 
-    def split(self, *, test: float = 0.2, validation: float | None = None, seed: int = 0) -> tuple[Self, ...]:
-        """(train, test), or with `validation` (train, validation, test), as `assign` deals them."""
+    def _related(
+        self, among: NDArray[np.bool_], relatives: bool | Tables, kinship: float
+    ) -> NDArray[np.bool_]:
+        """Whether each sample is one of `among` and has a relative there."""
+        if not 0 < kinship < 0.5:
+            raise DistgenError(
+                f"--kinship cannot be {kinship!r}. Give a number between 0 and 0.5, such as 0.0625."
+            )
+        related, rows = np.zeros(len(self._everyone), bool), self._rows[among]
+        sources: list[Any] = [] if relatives is False else sources_in(relatives)
+        for source in sources:
+            if source is True or (isinstance(source, str) and source == "compute"):
+                if self.genotypes is None:
+                    raise DistgenError(
+                        "Finding relatives needs genotypes. Give --relatives a table of kinship."
+                    )
+                found = related_pairs(self.genotypes.select(samples=among), kinship)
+                related[rows[found[["first", "second"]].to_numpy()]] = True
+            else:
+                pairs, record = read_pairs(source, self._people, kinship)
+                related[pairs[:, np.isin(pairs, rows).all(axis=0)]] = True
+                self._records = [*(other for other in self._records if other != record), record]
+        return related[self._rows]
+
+    def split(
+        self, *, test: float = 0.2, validation: float | None = None, seed: int = 0, **options: Any
+    ) -> tuple[Self, ...]:
+        """(train, test), or with `validation` (train, validation, test), as `assign` deals them.
+
+        `options` are its `relatives`, `kinship` and `balance`.
+        """
         if test == 0 or validation == 0:
             raise DistgenError("A part of the split would be empty. Give `test` and `validation` above 0.")
-        sets = self.assign(test=test, validation=validation or 0.0, seed=seed)
+        sets = self.assign(test=test, validation=validation or 0.0, seed=seed, **options)
         return tuple(self[sets == name] for name in SETS if validation or name != "validation")
 
     @property
@@ -299,6 +394,7 @@ class Cohort:
             "samples_left_out": self._sieve.counts,
             "variants_left_out": self._variants_unlisted | unusable,
             "inputs": [dict(record) for record in self._records],
+            **({"notes": list(self.notes)} if self.notes else {}),
         }
 
 

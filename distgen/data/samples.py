@@ -69,7 +69,7 @@ class SampleTable:
         self.name, self._people, self._is_list = table.name, people, is_list
         if not table.head and not is_list:
             raise DistgenError(f"{self.name} is empty. Check the file given to {option}.")
-        named = self._named_ids()
+        named = id_columns(table)
         self._ids = named or self._positional_ids()
         self.has_header = bool(named) or self._begins_with_names()
         labels = table.head[0] if table.head else []
@@ -112,26 +112,6 @@ class SampleTable:
             "matched": _count_people(person),
         }
         return Rows(cells[positions].set_axis(columns, axis=1), person, len(self._people), record)
-
-    def _named_ids(self) -> list[int]:
-        if self.table.has_header is False or not self.table.head:
-            return []
-        first, *rest = self.table.head[:10]
-        for row in rest:
-            if row != first and _is_header(row) and (not _is_header(first) or not any(first[1:])):
-                raise DistgenError(
-                    f"{self.name} has a title or other text above its header ({examples(row)}). "
-                    "Delete the lines above the header."
-                )
-        names = [plain_name(cell) for cell in first]
-        person = [i for i, name in enumerate(names) if _PERSON.fullmatch(name)]
-        person = [i for i in person if names[i] == "iid"] or person
-        if len(person) > 1:
-            raise DistgenError(
-                f"{self.name} has several columns that could be the ID: "
-                f"{examples(first[i] for i in person)}. Name only the genotypes' ID column IID."
-            )
-        return person and [i for i, name in enumerate(names) if _FAMILY.fullmatch(name)][:1] + person
 
     def _positional_ids(self) -> list[int]:
         """Without ID names to go by, the genotypes' IDs tell whether one column holds the IDs or two do."""
@@ -201,6 +181,28 @@ class SampleTable:
                     f"{self.name} matches nobody by its ID column, but its column {name!r} holds IDs of the "
                     f"genotypes. Keep only the ID columns, under the header FID IID, or IID alone."
                 )
+
+
+def id_columns(table: Table) -> list[int]:
+    """The places of the columns that the header names as FID and IID, or as IID alone. There may be none."""
+    if table.has_header is False or not table.head:
+        return []
+    first, *rest = table.head[:10]
+    for row in rest:
+        if row != first and _is_header(row) and (not _is_header(first) or not any(first[1:])):
+            raise DistgenError(
+                f"{table.name} has a title or other text above its header ({examples(row)}). "
+                "Delete the lines above the header."
+            )
+    names = [plain_name(cell) for cell in first]
+    person = [i for i, name in enumerate(names) if _PERSON.fullmatch(name)]
+    person = [i for i in person if names[i] == "iid"] or person
+    if len(person) > 1:
+        raise DistgenError(
+            f"{table.name} has several columns that could be the ID: "
+            f"{examples(first[i] for i in person)}. Name only the genotypes' ID column IID."
+        )
+    return person and [i for i, name in enumerate(names) if _FAMILY.fullmatch(name)][:1] + person
 
 
 def _is_header(row: list[str]) -> bool:

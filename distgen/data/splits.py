@@ -39,9 +39,15 @@ def stratified_groups(values: ArrayLike, n_groups: int, *, categorical: bool, se
 
 
 def random_split(
-    values: NDArray[np.float64], *, test: float, validation: float, categorical: bool, seed: int
+    values: NDArray[np.float64],
+    *,
+    test: float,
+    validation: float,
+    categorical: bool,
+    seed: int,
+    related: NDArray[np.bool_] | None = None,
 ) -> NDArray[np.str_]:
-    """The set of each person, stratified by `values`."""
+    """The set of each person, stratified by `values`. Those marked `related` all train."""
     sizes: list[int] = []
     for option, fraction in (("--validation", validation), ("--test", test)):
         if not isinstance(fraction, int | float | np.floating) or not 0 <= fraction < 1:
@@ -58,7 +64,28 @@ def random_split(
             f"--test {test:g} and --validation {validation:g} leave none of the {len(values):,} people to "
             "train on. Lower them."
         )
-    return np.array(SETS)[_deal(values, [len(values) - sum(sizes), *sizes], categorical, seed)]
+    free = np.flatnonzero(np.ones(len(values), bool) if related is None else ~related)
+    if sum(sizes) > len(free):
+        raise DistgenError(
+            f"Only {len(free):,} of the {len(values):,} people have no relative among them, and the split holds "
+            f"out {sum(sizes):,}. Lower --test and --validation, raise --kinship, or leave out --relatives."
+        )
+    sets = np.zeros(len(values), int)
+    if sum(sizes):
+        sets[free] = _deal(values[free], [len(free) - sum(sizes), *sizes], categorical, seed)
+    return np.array(SETS)[sets]
+
+
+def balanced(sets: NDArray[np.str_], classes: NDArray[np.float64], seed: int) -> NDArray[np.str_]:
+    """`sets`, with "" for random people of the larger classes, so that each set has as many of every class."""
+    kept, random = np.full_like(sets, ""), _generator(seed)
+    for name in SETS:
+        members = [
+            np.flatnonzero((sets == name) & (classes == one)) for one in np.unique(classes[sets == name])
+        ]
+        for rows in members:
+            kept[random.choice(rows, min(map(len, members)), replace=False)] = name
+    return kept
 
 
 def read_split(source: TableSource, people: People) -> tuple[NDArray[np.str_], dict[str, Any]]:
@@ -82,11 +109,15 @@ def read_split(source: TableSource, people: People) -> tuple[NDArray[np.str_], d
     return rows.spread(np.array(list(_SPELLINGS.values()))[spelling], ""), rows.record
 
 
-def _deal(values: np.ndarray, shares: list[int], categorical: bool, seed: int) -> NDArray[np.int64]:
-    """Line people up by value, ties at random, and deal them to groups at rates in proportion to `shares`."""
+def _generator(seed: int) -> np.random.Generator:
     if not isinstance(seed, Integral) or seed < 0:
         raise DistgenError(f"--seed cannot be {seed!r}. Give a whole number from 0.")
-    random = np.random.default_rng(seed)
+    return np.random.default_rng(seed)
+
+
+def _deal(values: np.ndarray, shares: list[int], categorical: bool, seed: int) -> NDArray[np.int64]:
+    """Line people up by value, ties at random, and deal them to groups at rates in proportion to `shares`."""
+    random = _generator(seed)
     shuffled = random.permutation(len(values))
     line = shuffled[np.argsort(values[shuffled], kind="stable")]
     # A group's i-th turn falls in the i-th of as many equal stretches of the line as it has turns. At a

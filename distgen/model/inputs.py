@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
+from distgen.data.builds import common_build
 from distgen.data.cohort import Cohort
 from distgen.data.matching import match_variants
 from distgen.data.tables import examples
@@ -42,6 +43,7 @@ class Inputs:
     transform: RankNormal | None
     design: Design
     variants: pd.DataFrame | None
+    build: str | None = None
 
     @classmethod
     def fit(cls, training: Cohort, used: NDArray[np.int64] | None = None) -> Self:
@@ -57,7 +59,13 @@ class Inputs:
             variants = variants if used is None else variants.take(used).reset_index(drop=True)
         transform = RankNormal.fit(trait.values) if training.transform else None
         return cls(
-            trait.name, trait.kind, tuple(trait.levels), transform, Design.fit(training.covariates), variants
+            trait.name,
+            trait.kind,
+            tuple(trait.levels),
+            transform,
+            Design.fit(training.covariates),
+            variants,
+            training.build,
         )
 
     def observed(self, cohort: Cohort) -> Array:
@@ -88,6 +96,9 @@ class Inputs:
                 else "This model was fitted on a GCTA kernel, and cannot read genotypes. Give --grm with a "
                 "kernel that holds both its training samples and the new ones."
             )
+        if match == "position":
+            remedy = "Pass --match id, which matches by rsID and alleles."
+            common_build(("the model", self.build), ("the new cohort", cohort.build), remedy=remedy)
         matched = match_variants(
             self.variants, found.variants, by=match, source=str(found.url or "the cohort")
         )
@@ -107,10 +118,19 @@ class Inputs:
             "levels": list(self.levels),
             "transform": self.transform.to_dict() if self.transform else None,
             "design": self.design.to_dict(),
+            "build": self.build,
         }
 
     @classmethod
     def from_dict(cls, saved: dict[str, Any], variants: pd.DataFrame | None) -> Self:
         transform = RankNormal.from_dict(saved["transform"]) if saved["transform"] else None
         design = Design.from_dict(saved["design"])
-        return cls(saved["trait"], saved["kind"], tuple(saved["levels"]), transform, design, variants)
+        return cls(
+            saved["trait"],
+            saved["kind"],
+            tuple(saved["levels"]),
+            transform,
+            design,
+            variants,
+            saved.get("build"),
+        )

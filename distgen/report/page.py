@@ -5,6 +5,7 @@ from pathlib import Path
 
 import jinja2
 import numpy as np
+import pandas as pd
 
 from distgen.kernels.operator import Array
 from distgen.report.figures import Plot, plot_calibration, plot_components, plot_roc
@@ -19,7 +20,13 @@ _PLOTTED = {
 }
 
 
-def write_report(path: Path, title: str, summary: Summary, pairs: dict[str, Array]) -> None:
+def write_report(
+    path: Path,
+    title: str,
+    summary: Summary,
+    pairs: dict[str, Array],
+    tables: dict[str, pd.DataFrame] | None = None,
+) -> None:
     """Write the page for a run. `pairs` holds each set's observed and predicted values."""
     shown, plots = sections(summary), {"accuracy": _accuracy_plots(summary, pairs)}
     if "components" in summary:

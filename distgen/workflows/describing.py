@@ -24,6 +24,7 @@ def info(
     remove: Tables = (),
     extract: Tables = (),
     exclude: Tables = (),
+    build: str | None = None,
 ) -> dict[str, Any]:
     """Describe the genotypes that the filters leave, as plain JSON with no IDs.
 
@@ -34,11 +35,12 @@ def info(
         maf_spectrum: The count of variants with a minor allele frequency above `from` and up to `to`.
         traits: The name, kind and count of values of each trait in the .fam. The kind is None, and
             `problem` says why, for a column that cannot be used as it is.
+        build: The genome build, if it is recorded or given.
         notes: How the files were read.
         samples_left_out, variants_left_out, inputs: As in `Cohort.provenance`.
     """
     source = genotypes if isinstance(genotypes, Genotypes) else open_genotypes(genotypes)
-    cohort = Cohort(source, keep=keep, remove=remove, extract=extract, exclude=exclude)
+    cohort = Cohort(source, keep=keep, remove=remove, extract=extract, exclude=exclude, build=build)
     provenance = cohort.provenance()
     listed = cohort.listed_genotypes
     assert listed is not None
@@ -59,6 +61,7 @@ def info(
             for (low, high), count in zip(pairwise(_MAF_EDGES), spectrum, strict=True)
         ],
         "traits": [_describe_trait(source, name, kept) for name in source.source_traits().columns],
+        "build": cohort.build,
         "notes": list(source.notes),
         **provenance,
     }

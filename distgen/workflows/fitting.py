@@ -8,7 +8,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from distgen.data.cohort import Cohort
+from distgen.data.cohort import Cohort, Tables
+from distgen.data.relatives import THRESHOLD
 from distgen.data.splits import SETS
 from distgen.data.tables import TableSource
 from distgen.errors import DistgenError
@@ -26,6 +27,9 @@ def run(
     test: float | None = None,
     validation: float | None = None,
     split: TableSource | None = None,
+    relatives: bool | Tables = None,
+    kinship: float = THRESHOLD,
+    balance: bool = False,
     seed: int = 0,
     overwrite: bool = False,
     command: str | None = None,
@@ -42,6 +46,9 @@ def run(
             network, and otherwise none.
         validation: The share on which a network chooses its settings and when to stop. By default 0.2.
         split: Instead, a table of IDs with a column `set`.
+        relatives: Keep everyone with a relative in the training set: "compute", or tables of kinship.
+        kinship: People are relatives above this.
+        balance: Leave out people of the larger classes, so that each set has as many of each.
         seed: For the random split. The model has a seed of its own.
         overwrite: Whether to replace an earlier run folder.
         command: How the run was started, for the summary.
@@ -58,14 +65,15 @@ def run(
         run_folder(out, extra=extra, overwrite=overwrite, command=command) as results,
     ):
         cohort.require_trait()
-        sets = cohort.assign(test=test or 0.0, validation=validation or 0.0, split=split, seed=seed)
+        rules: dict[str, Any] = {"relatives": relatives, "kinship": kinship, "balance": balance, "seed": seed}
+        sets = cohort.assign(test=test or 0.0, validation=validation or 0.0, split=split, **rules)
         if model.default_validation and "validation" not in sets:
             if validation == 0:
                 raise DistgenError(
                     f"{model.kind} needs validation people to know when to stop. Raise --validation."
                 )
             sets[sets == "train"] = cohort[sets == "train"].assign(
-                validation=model.default_validation, seed=seed
+                validation=model.default_validation, **rules
             )
         parts = {name: cohort[sets == name] for name in SETS if name in sets}
         # A held-out person's unseen covariate level is refused now, and not after the fit.
@@ -100,7 +108,9 @@ def run(
             | model.summary_.get("variants_left_out", {}),
             "options": model.options()
             | {"test": test or 0.0}
-            | ({"validation": validation} if validation else {}),
+            | ({"validation": validation} if validation else {})
+            | ({"kinship": kinship} if relatives is not None else {})
+            | ({"balance": True} if balance else {}),
             "seed": seed,
         }
         return results.write(

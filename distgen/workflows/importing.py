@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+from distgen.data.builds import spell_build
 from distgen.data.genotypes import Genotypes
 from distgen.data.genotypes.opening import find_filesets
 from distgen.data.genotypes.plink import PlinkSource
@@ -15,6 +16,7 @@ def import_genotypes(
     out: Location,
     *,
     autosomes: int | None = None,
+    build: str | None = None,
     overwrite: bool = False,
 ) -> dict[str, int]:
     """Write PLINK filesets of the same samples as one VCF Zarr store.
@@ -24,6 +26,7 @@ def import_genotypes(
         out: The store's folder. It appears whole or not at all.
         autosomes: How many the species has. The next four numbers are then X, Y, XY and MT, as with
             PLINK's --chr-set. By default this is told from the chromosomes.
+        build: The genome build, such as "GRCh37". The store records it, so that it is never mixed with another.
         overwrite: Whether to replace a store at `out`.
 
     Returns:
@@ -33,6 +36,7 @@ def import_genotypes(
     with staged_folder(out, owns=CONTENTS, overwrite=overwrite) as folder:
         with current_runtime().stage("Reading variants and samples"):
             genotypes = Genotypes(PlinkSource(filesets, autosomes=autosomes))
+        genotypes.source.build = spell_build(build)
         write_store(genotypes, folder)
     return {
         "samples": genotypes.n_samples,

@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 
 from distgen.data.cohort import Cohort
+from distgen.data.genotypes.opening import gennet_folder_at
 from distgen.errors import DistgenError
 from distgen.model.estimator import Estimator
 from distgen.runtime.outputs import Location
@@ -14,7 +15,8 @@ from distgen.workflows.results import prediction_table, run_folder
 def cohort_for(model: Estimator, genotypes: Any = None, **options: Any) -> Cohort:
     """A `Cohort` that reads the model's own covariates from the tables given, as they were read in training."""
     design = model.inputs_.design
-    if design.columns and options.get("covar") is None and options.get("pheno") is None:
+    tables = options.get("covar"), options.get("pheno"), gennet_folder_at(genotypes)
+    if design.columns and all(table is None for table in tables):
         raise DistgenError(
             f"The model needs the covariates {', '.join(design.columns)}. Give them with --covar."
         )

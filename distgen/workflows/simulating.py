@@ -39,7 +39,7 @@ def simulate(
         cohort: By default sibling pairs, with frequencies from 1% and 0.5% of calls missing.
         traits: One design, or one for each trait. By default one additive trait of heritability 0.5.
         genotypes: Existing genotypes, in place of `samples`, `variants` and `cohort`.
-        genes: For existing genotypes, a table with the columns gene, chromosome, start and end.
+        genes: For existing genotypes, a gene file: GTF, GFF3, BED, a PLINK gene list or a table.
         seed: The same seed and settings give the same files, on any number of threads.
         overwrite: Whether to replace files that exist.
     """

@@ -182,11 +182,14 @@ def test_a_written_cohort_takes_new_traits(tmp_path):
 @pytest.mark.parametrize(
     ("text", "message"),
     [
-        ("1 100 200 A\n", "no column named gene"),
-        ("gene chromosome start end\nA 1 1 500\nB 1 900 800\n", "line 3: 'B', '1', '900', '800' is no gene"),
+        ("100 200 A\n", "is no gene file"),
+        (
+            "gene chromosome start end\nA 1 1 500\nB 1 900 800\n",
+            "line 3, column 'end', holds '800', which is before",
+        ),
         ("gene chromosome start end\nA 1 one 500\n", "line 2"),
-        ("gene chromosome start end\nA NC_000001 1 500\n", "no gene on a chromosome of the genotypes"),
-        ("gene chromosome start end\n", "no gene on a chromosome of the genotypes"),
+        ("gene chromosome start end\nA scaffold_1 1 500\n", "no gene on a chromosome of the genotypes"),
+        ("gene chromosome start end\n", "has no rows"),
     ],
 )
 def test_bad_gene_tables_are_refused(real, tmp_path, text, message):

@@ -14,18 +14,34 @@ _ACCEPTED = "Give a VCF Zarr store, the prefix of a PLINK .bed, .bim and .fam, o
 
 
 def open_genotypes(location: Location | Sequence[Location]) -> Genotypes:
-    """Open a VCF Zarr store, or PLINK filesets as one cohort.
+    """Open a VCF Zarr store, a GenNet folder, or PLINK filesets as one cohort.
 
     Args:
         location: A store, a PLINK prefix or one of its three files, a glob of filesets, or a sequence of
             those. Each may be a URL. Filesets are put in the order of their chromosomes.
     """
+    if folder := gennet_folder_at(location):
+        from distgen.data.gennet_folder import (
+            GenNetFolder,
+        )  # It reads topologies, which stand on this package.
+
+        return Genotypes(GenNetFolder(folder))
     files = _files(location)
     if len(files) == 1 and _is_store(files[0]):
         from distgen.data.genotypes.store import StoreSource  # Zarr is slow to load.
 
         return Genotypes(StoreSource(files[0]))
     return Genotypes(PlinkSource(find_filesets(location)))
+
+
+def gennet_folder_at(location: object) -> File | None:
+    """The folder, if `location` is one that holds a genotype.h5, or is that file."""
+    if isinstance(location, list | tuple) and len(location) == 1:
+        location = location[0]
+    if not isinstance(location, str | os.PathLike):
+        return None
+    folder = File(File.at(location).url.removesuffix("/genotype.h5"))
+    return folder if (folder + "/genotype.h5").exists() else None
 
 
 def find_filesets(location: Location | Sequence[Location]) -> list[File]:

@@ -27,6 +27,7 @@ class Source(ABC):
     edges: Indices
     notes: tuple[str, ...] = ()
     has_family_ids = True
+    build: str | None = None
 
     @property
     @abstractmethod

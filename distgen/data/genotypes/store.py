@@ -55,6 +55,7 @@ class StoreSource(Source):
         self.n_variants, self.n_samples, _ = calls.shape
         calls.require_every_chunk()
         self.has_family_ids = layout.FAMILY_IDS in self._root
+        self.build = str(self._root.attrs.get(layout.BUILD_ATTRIBUTE) or "") or None
         self.notes = self._variants_and_notes[1]
         _ = self.samples  # A faulty list is refused now.
 
@@ -72,7 +73,7 @@ class StoreSource(Source):
 
     def __getstate__(self) -> dict[str, Any]:
         # The states travel, so that workers do not check again what has been checked.
-        names = ("url", "n_samples", "n_variants", "edges", "notes", "has_family_ids")
+        names = ("url", "n_samples", "n_variants", "edges", "notes", "has_family_ids", "build")
         return {name: vars(self)[name] for name in (*names, "_store", "_step", "_checksums", "_states")}
 
     def __setstate__(self, state: dict[str, Any]) -> None:

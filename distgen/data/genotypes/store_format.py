@@ -8,6 +8,7 @@ from distgen.ops.packed import Packed
 
 FORMAT_VERSION = 1
 VERSION_ATTRIBUTE, NOTES_ATTRIBUTE = "distgen_store_version", "distgen_notes"
+BUILD_ATTRIBUTE = "distgen_genome_build"
 FAMILY_IDS, TRAITS = "sample_family_id", "sample_fam_trait"
 # The 2-bit copy has a group of its own, which xarray neither shows nor carries into a changed store.
 CACHE = "distgen_cache"

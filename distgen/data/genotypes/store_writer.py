@@ -96,6 +96,7 @@ class _Writer:
                 "source": f"distgen-{__version__}",
                 layout.VERSION_ATTRIBUTE: layout.FORMAT_VERSION,
                 layout.NOTES_ATTRIBUTE: list(self.genotypes.notes),
+                layout.BUILD_ATTRIBUTE: self.genotypes.build,
             }
         )
 

@@ -57,6 +57,21 @@ class Genotypes:
         return self._source.notes
 
     @property
+    def build(self) -> str | None:
+        """The genome build, if the source records it."""
+        return self._source.build
+
+    @property
+    def source(self) -> Source:
+        """All the genotypes at this location."""
+        return self._source
+
+    @property
+    def source_rows(self) -> Indices:
+        """Each variant's row in the `source`."""
+        return self._source_variants(0, self.n_variants)
+
+    @property
     def has_family_ids(self) -> bool:
         """False if the source knows people by one ID alone, which `samples` then gives as FID and IID."""
         return self._source.has_family_ids

@@ -1,7 +1,8 @@
 """Layers of named nodes, and the edges between them."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -50,12 +51,14 @@ class Topology:
         layers: From the bottom up.
         build: The genome build, if known.
         origin: What messages call it.
+        summary: If `build_topology` made it, what each layer kept and lost.
     """
 
     inputs: pd.DataFrame
     layers: list[Layer]
     build: str | None = None
     origin: str = "The topology"
+    summary: dict[str, Any] = field(default_factory=dict)
 
     def __repr__(self) -> str:
         sizes = "".join(f" → {len(layer.nodes):,} {layer.name}" for layer in self.layers)
@@ -97,6 +100,7 @@ class Topology:
         """The row of each input in a table like `Genotypes.variants`, or among the names of features.
 
         Give all the variants of the genotypes, before any filter: an input that is absent is refused.
+        `Cohort.locate` does that, and checks the genome build.
         """
         return locate(self.inputs, variants, self.origin)
 
