@@ -57,7 +57,8 @@ def simulate(
     cohort: CohortSettings,
     genotypes: Annotated[str | None, option("An existing cohort", "GENO", "Simulate only traits.")] = None,
     genes: Annotated[
-        str | None, option("An existing cohort", "FILE", "A table of gene, chromosome, start and end.")
+        str | None,
+        option("An existing cohort", "FILE", "Its genes: GTF, GFF3, BED, a PLINK list or a table."),
     ] = None,
     traits: Annotated[int, _trait("N", "How many, each with effects of its own.")] = 1,
     trait: TraitSettings,

@@ -8,7 +8,8 @@ import numpy as np
 import pandas as pd
 
 from distgen.kernels.operator import Array
-from distgen.report.figures import Plot, plot_calibration, plot_components, plot_roc
+from distgen.report.figures import Plot, plot_calibration, plot_class_rocs, plot_components, plot_roc
+from distgen.report.networks import network_plots
 from distgen.report.tables import Section, Summary, cautions, describe_run, number, sections, shown_components
 
 # The first of these sets that a run has is the one plotted: the further from training, the better.
@@ -27,8 +28,15 @@ def write_report(
     pairs: dict[str, Array],
     tables: dict[str, pd.DataFrame] | None = None,
 ) -> None:
-    """Write the page for a run. `pairs` holds each set's observed and predicted values."""
+    """Write the page for a run.
+
+    Args:
+        pairs: For each set, a row of observed values, then one of predictions, or one for each class.
+        tables: A network's `importance` (layer, name, importance, chromosome, position), and the `edges` above
+            its genes (layer, source, target, importance), from the bottom layer up.
+    """
     shown, plots = sections(summary), {"accuracy": _accuracy_plots(summary, pairs)}
+    plots |= network_plots(summary, tables or {})
     if "components" in summary:
         plots["components"] = [plot_components(shown_components(summary))]
     if len(effects := summary.get("fixed_effects", {})) > 1:
@@ -53,11 +61,15 @@ def _accuracy_plots(summary: Summary, pairs: dict[str, Array]) -> list[Plot]:
     name = next((name for name in _PLOTTED if name in pairs), None)
     if name is None:
         return []
-    observed, predicted = pairs[name][:, ~np.isnan(pairs[name]).any(axis=0)]
+    known = pairs[name][:, ~np.isnan(pairs[name]).any(axis=0)]
+    observed, predicted = known[:2]
     trait, who = summary["trait"], _PLOTTED[name]
-    if trait["kind"] == "binary":
+    if trait["kind"] == "multiclass":
+        plots = [plot_class_rocs(observed, known[1:], trait["classes"], who=who)]
+    elif trait["kind"] == "binary":
+        concordance, prevalence = map(summary["options"].get, ("twin_concordance", "prevalence"))
         plots = [
-            plot_roc(observed, predicted, who=who),
+            plot_roc(observed, predicted, who=who, concordance=concordance, prevalence=prevalence),
             plot_calibration(observed, predicted, who=who, label="risk"),
         ]
     else:

@@ -12,6 +12,8 @@ _SET_NAMES = {
 }
 _METRIC_NAMES = {"mse": "MSE", "correlation": "correlation", "r2": "R²", "auc": "AUC", "error": "error rate"}
 
+_SETTING_NAMES = {"lr": "learning rate", "l1": "L1"}
+
 
 @dataclass(frozen=True)
 class Section:
@@ -116,11 +118,56 @@ def matching_section(summary: Summary) -> Section:
     return Section("The model's variants", ["outcome", "count"], rows)
 
 
+def top_sections(summary: Summary) -> dict[str, Section]:
+    """The best nodes of each layer: the genes, then the layers above them, then those below."""
+    layers = summary.get("top_nodes", [])
+    genes = next((place for place, layer in enumerate(layers) if layer["layer"] == "gene"), 0)
+    found = {}
+    for layer in layers[genes:] + layers[:genes]:
+        name, nodes = layer["layer"], layer["top"]
+        placed = any("position" in node for node in nodes)
+        rows = [[node["name"], *[_place(node)] * placed, number(node["importance"])] for node in nodes]
+        notes = []
+        if layer["pass_through"]:
+            notes.append(f"Pass-through nodes carry {layer['pass_through']:.1%} of this layer's importance.")
+        if not found:
+            notes.append(
+                "Importance sums to 1 in each layer. It varies with the seed and favours large nodes, so it is no "
+                "test of association."
+            )
+        title = f"Importance, {name} layer: the top {len(nodes)} of {layer['nodes']:,}"
+        found[f"top {name}"] = Section(title, [name, *["place"] * placed, "importance"], rows, notes)
+    return found
+
+
+def training_section(summary: Summary) -> Section:
+    training = summary.get("training", {})
+    candidates = training.get("candidates", [])
+    keys = [key for key in next(iter(candidates), {}) if key != "chosen"]
+    rows = [
+        [f"{place}{' (chosen)' * bool(item['chosen'])}", *(_setting(key, item[key]) for key in keys)]
+        for place, item in enumerate(candidates, 1)
+    ]
+    notes = []
+    if training.get("best_epoch") is not None:
+        notes.append(
+            f"The weights are those of epoch {training['best_epoch']}, which had the lowest validation loss."
+        )
+    return Section(
+        "Training",
+        ["candidate", *(_SETTING_NAMES.get(key, key.replace("_", " ")) for key in keys)],
+        rows,
+        notes,
+    )
+
+
 def sections(summary: Summary) -> dict[str, Section]:
     """All that the summary has something for, in the order in which it is shown."""
     found = {"components": components_section(summary)} if "components" in summary else {}
     found |= {
         "accuracy": accuracy_section(summary),
+        **top_sections(summary),
+        "training": training_section(summary),
         "matching": matching_section(summary),
         "left_out": left_out_section(summary),
     }
@@ -135,6 +182,16 @@ def cautions(summary: Summary) -> list[str]:
             "The saved model holds an ID and a weight for each training person: treat it as individual-level data."
         )
     return found
+
+
+def _place(node: dict[str, Any]) -> str:
+    return f"{node['chromosome']}:{node['position']:,}" if "position" in node else "–"
+
+
+def _setting(name: str, value: Any) -> str:
+    if value is None or name.endswith("loss"):
+        return number(value)
+    return f"{value:.3g}" if isinstance(value, float) else str(value)
 
 
 def _with_error(estimate: dict[str, float]) -> str:

@@ -10,6 +10,7 @@ from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
 import distgen
@@ -21,6 +22,7 @@ from distgen.kernels.operator import Array
 from distgen.model.estimator import Estimator
 from distgen.model.metrics import evaluate
 from distgen.model.saved import write_json
+from distgen.report.networks import top_nodes
 from distgen.report.page import write_report
 from distgen.runtime import current_runtime
 from distgen.runtime.outputs import Location, staged_folder
@@ -84,7 +86,7 @@ class Results:
         if inputs.kind == "multiclass":
             trait["classes"] = list(inputs.levels)
             scored = {name: (pairs[name][0], sets[name][_class_columns(model)].to_numpy()) for name in pairs}
-            pairs = {}  # The report plots one value against another, and classes have no order.
+            pairs = {name: np.vstack([observed, chances.T]) for name, (observed, chances) in scored.items()}
         for name in model.written_tables if tables else ():
             write_table((tables or {})[name], self.folder / f"{name}.tsv")
         if inputs.kind == "binary":
@@ -104,7 +106,9 @@ class Results:
             },
         }
         with current_runtime().stage("report"):
-            write_report(self.folder / "report.html", model.title, summary, pairs)
+            if tables and "importance" in tables:
+                summary["top_nodes"] = top_nodes(tables["importance"])
+            write_report(self.folder / "report.html", model.title, summary, pairs, tables)
         seconds = self._seconds | {"total": time.perf_counter() - self._start}
         summary["seconds"] = {name: round(value, 3) for name, value in seconds.items()}
         summary["threads"], summary["peak_memory_bytes"] = current_runtime().threads, _peak_memory()
