@@ -105,6 +105,13 @@ class RunOptions(Group):
 @dataclass
 class Resources(Group):
     threads: Annotated[int | None, option("Resources", "N", "By default, every core.")] = None
-    memory: Annotated[str | None, option("Resources", "SIZE", "Such as 8GB. By default, the machine's.")] = (
-        None
-    )
+    memory: Annotated[
+        str | None, option("Resources", "SIZE", "For each process, such as 8GB. By default, the machine's.")
+    ] = None
+    scratch: Annotated[
+        str | None, option("Resources", "URL", "For what does not fit in memory, and to resume from.")
+    ] = None
+    cluster: Annotated[
+        str | None, option("Resources", "ray|ray://…|tcp://…", "A Ray cluster, or a Dask scheduler.")
+    ] = None
+    workers: Annotated[int | None, option("Resources", "N", "How many of the cluster's workers.")] = None

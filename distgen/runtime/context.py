@@ -6,53 +6,93 @@ from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor, wait
 from contextlib import ExitStack, contextmanager
 from contextvars import ContextVar, copy_context
-from functools import cache, cached_property, partial
+from functools import cache, cached_property, lru_cache, partial
+from sys import modules
 from typing import Any, Self, TypeVar
 
 import dask.local
-import psutil
 from dask.system import CPU_COUNT
-from dask.utils import format_bytes, parse_bytes
+from dask.utils import format_bytes
 from threadpoolctl import ThreadpoolController
 
-from distgen.errors import DistgenError
+from distgen.errors import DistgenError, TransientError
+from distgen.runtime.clusters import connect
+from distgen.runtime.clusters.base import Cluster
+from distgen.runtime.limits import default_memory, free_memory, parse_memory, used_memory
 from distgen.runtime.progress import Advance, progress_bar
+from distgen.runtime.scratch import Scratch
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 
 _active: ContextVar["Runtime | None"] = ContextVar("runtime", default=None)
 _inside_task: ContextVar[bool] = ContextVar("inside_task", default=False)
+_job_scratch: ContextVar[set[Scratch] | None] = ContextVar("job_scratch", default=None)
 
 
 class Runtime:
-    """Threads, memory and progress bars for everything inside its `with` block.
+    """Where everything inside its `with` block runs.
 
     Args:
-        threads: How many to compute on. By default, every core that the process may use.
-        memory: The budget, such as "8GB". By default, the machine's memory.
+        threads: How many to compute on, here and on each worker. By default, every core.
+        memory: The budget of this process and of each worker, such as "8GB". By default nine tenths of the
+            machine's memory, or of the container's limit.
+        scratch: A folder or URL for what does not fit in memory, and from which a killed job goes on. By
+            default a folder under $TMPDIR or /var/tmp.
+        cluster: "ray" joins the running Ray cluster, or starts one on this machine. Also "ray://HOST:PORT",
+            or "tcp://HOST:PORT" for a Dask scheduler.
+        workers: How many of the cluster's to use. By default one for each Ray node, or every Dask worker.
         progress: Whether to draw progress bars on standard error.
     """
 
     def __init__(
-        self, *, threads: int | None = None, memory: str | int | None = None, progress: bool = False
+        self,
+        *,
+        threads: int | None = None,
+        memory: str | int | None = None,
+        scratch: str | os.PathLike[str] | None = None,
+        cluster: str | None = None,
+        workers: int | None = None,
+        progress: bool = False,
     ) -> None:
-        if threads is not None and threads < 1:
-            raise DistgenError(f"--threads must be at least 1, not {threads}.")
-        self.threads = threads or CPU_COUNT
-        self.memory = psutil.virtual_memory().total if memory is None else _parse_memory(memory)
+        for option, count in (("--threads", threads), ("--workers", workers)):
+            if count is not None and count < 1:
+                raise DistgenError(f"{option} must be at least 1, not {count}.")
+        if workers is not None and cluster is None:
+            raise DistgenError("--workers counts a cluster's workers. Add --cluster, or use --threads.")
+        budget = None if memory is None else parse_memory(memory)
+        self.threads, self.memory = threads or CPU_COUNT, default_memory() if budget is None else budget
+        # Absolute, since workers have folders of their own.
+        self.scratch = scratch and (str(scratch) if "://" in str(scratch) else os.path.realpath(scratch))
         self.progress = progress
+        #: The connection, while the block is open.
+        self.cluster: Cluster | None = None
+        self._connect = cluster and partial(connect, cluster, workers=workers, threads=threads, memory=budget)
         self._timers: list[dict[str, float]] = []
         self._exits: list[ExitStack] = []
 
     def __enter__(self) -> Self:
         exits = ExitStack()
+        if self._connect and self.cluster is None:
+            self.cluster = self._connect()
+            exits.callback(setattr, self, "cluster", None)
+            exits.callback(self.cluster.close)
         exits.callback(_active.reset, _active.set(self))
         self._exits.append(exits)
         return self
 
     def __exit__(self, *_: object) -> None:
         self._exits.pop().close()
+
+    @property
+    def n_workers(self) -> int:
+        """How many processes hold tiles. Without a cluster, this one does."""
+        return len(self.cluster.workers) if self.cluster else 1
+
+    @property
+    def total_threads(self) -> int:
+        """How many tasks of `distribute` run at once."""
+        return sum(worker.threads for worker in self.cluster.workers) if self.cluster else self.threads
 
     @cached_property
     def _pool(self) -> ThreadPoolExecutor:
@@ -79,14 +119,70 @@ class Runtime:
             finally:
                 wait(futures)  # after a failure, no task may still write where the caller cleans up
 
+    def distribute(
+        self, function: Callable[[Item], Result], items: Iterable[Item], advance: Advance = lambda steps: None
+    ) -> list[Result]:
+        """Like `map`, but on the cluster if there is one, with `advance(1)` for each finished item.
+
+        A task may then run twice, or on another machine: it must carry URLs and indices rather than data,
+        and must not change anything in this process.
+        """
+        if self.cluster and not _inside_task.get():
+            calls = [self.on_worker(partial(function, item), None) for item in items]
+            return self.cluster.compute(calls, partial(advance, 1))
+
+        def task(item: Item) -> Result:
+            result = function(item)
+            advance(1)
+            return result
+
+        return self.map(task, items)
+
+    def on_worker(self, call: Callable[[], Result], number: int | None) -> Callable[[], Result]:
+        """`call`, to be run with the resources of the worker `number`, or else with one thread's share."""
+        assert self.cluster is not None
+        worker = self.cluster.workers[number or 0]
+        return partial(
+            _run_on_worker, call, worker.threads if number is not None else 1, worker.memory, self.scratch
+        )
+
+    @contextmanager
+    def job(self) -> Iterator[None]:
+        """Keep scratch folders until the outermost job ends. They outlast one that is cut off from outside."""
+        if _job_scratch.get() is not None:
+            yield
+            return
+        folders: set[Scratch] = set()
+        token = _job_scratch.set(folders)
+        try:
+            yield
+        except (TransientError, SystemExit):
+            folders.clear()
+            raise
+        finally:
+            _job_scratch.reset(token)
+            for folder in folders:
+                folder.clear()
+
+    def scratch_folder(self, key: str) -> Scratch:
+        """The scratch folder of the work that `key` names. The open `job` removes it."""
+        folder, folders = Scratch(self.scratch or None, key), _job_scratch.get()
+        if folders is not None:
+            folders.add(folder)
+        return folder
+
+    def spare_memory(self) -> int:
+        """How much of the budget this process has not used, if the machine has as much free."""
+        return min(self.memory - used_memory(), free_memory())
+
     @contextmanager
     def blas_threads(self, threads: int | None = None) -> Iterator[None]:
         """Hold BLAS and LAPACK to `threads`, by default this runtime's."""
-        with _thread_pools().limit(limits=threads or self.threads, user_api="blas"):
+        with _thread_pools("scipy.linalg" in modules).limit(limits=threads or self.threads, user_api="blas"):
             yield
 
     @contextmanager
-    def stage(self, name: str, total: int | None = None) -> Iterator[Advance]:
+    def stage(self, name: str, total: float | None = None) -> Iterator[Advance]:
         """Time a step of the job and show its progress. Yields a function that advances the bar."""
         start = time.perf_counter()
         with progress_bar(name, total, visible=self.progress) as advance:
@@ -124,10 +220,8 @@ def _default_runtime(process: int) -> Runtime:
 
 
 @cache
-def _thread_pools() -> ThreadpoolController:
-    # The controller sees only libraries that are loaded, and NumPy and SciPy each bring a BLAS.
-    import scipy.linalg  # noqa: F401
-
+def _thread_pools(with_scipy: bool) -> ThreadpoolController:
+    # A controller sees only the libraries loaded before it, and SciPy brings a BLAS of its own.
     return ThreadpoolController()
 
 
@@ -136,8 +230,16 @@ def _run_task(function: Callable[[Item], Result], item: Item) -> Result:
     return function(item)
 
 
-def _parse_memory(memory: str | int) -> int:
-    try:
-        return parse_bytes(memory)
-    except ValueError:
-        raise DistgenError(f"--memory cannot be {memory!r}. Give a size such as 8GB.") from None
+@lru_cache(maxsize=8)
+def _worker_runtime(threads: int, memory: int, scratch: str | None) -> Runtime:
+    return Runtime(threads=threads, memory=memory, scratch=scratch)
+
+
+def _run_on_worker(call: Callable[[], Result], threads: int, memory: int, scratch: str | None) -> Result:
+    def run() -> Result:
+        _active.set(runtime := _worker_runtime(threads, memory, scratch))
+        _inside_task.set(threads == 1)
+        with runtime.blas_threads(1):
+            return call()
+
+    return copy_context().run(run)

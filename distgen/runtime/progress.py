@@ -3,11 +3,11 @@
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
-Advance = Callable[[int], None]
+Advance = Callable[[float], None]
 
 
 @contextmanager
-def progress_bar(name: str, total: int | None, *, visible: bool) -> Iterator[Advance]:
+def progress_bar(name: str, total: float | None, *, visible: bool) -> Iterator[Advance]:
     """Show a bar of `total` steps, or a pulsing one if that is unknown. It vanishes when done."""
     if not visible:
         yield lambda steps: None

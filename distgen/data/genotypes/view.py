@@ -206,31 +206,25 @@ class Genotypes:
 
         total, lock = np.zeros(self.n_samples, np.int64), Lock()
 
-        def add(block: Packed) -> None:
-            called = count_called(block, self.n_samples)
+        def add(span: Range) -> None:
+            called = count_called(self.read(*span), self.n_samples)
             with lock:
                 total[:] += called
 
-        self._scan("Counting calls", add, ranges)
+        current_runtime().map(add, ranges)
         return total
 
-    def _scan(
-        self, stage: str, function: Callable[[Packed], Result], ranges: Sequence[Range] | None = None
-    ) -> list[Result]:
+    def _scan(self, stage: str, function: Callable[[Packed], Result]) -> list[Result]:
         """Apply `function` to the block of each range, in a few tasks per thread."""
         runtime = current_runtime()
-        ranges = self.blocks() if ranges is None else ranges
-        step = 1 + len(ranges) // (8 * runtime.threads)
-        with runtime.stage(stage, len(ranges)) as advance:
-
-            def task(first: int) -> list[Result]:
-                results = []
-                for start, stop in ranges[first : first + step]:
-                    results.append(function(self.read(start, stop)))
-                    advance(1)
-                return results
-
-            return [result for part in runtime.map(task, range(0, len(ranges), step)) for result in part]
+        ranges = self.blocks()
+        step = 1 + len(ranges) // (8 * runtime.total_threads)
+        shares = [ranges[first : first + step] for first in range(0, len(ranges), step)]
+        with runtime.stage(stage, len(shares)) as advance:
+            parts = runtime.distribute(
+                lambda share: [function(self.read(*span)) for span in share], shares, advance
+            )
+        return [result for part in parts for result in part]
 
 
 def _as_index(chosen: ArrayLike) -> NDArray[Any]:
