@@ -186,6 +186,16 @@ class Cohort:
         subset.trait = self.trait and self.trait.take(rows)
         return subset
 
+    def with_variants(self, rows: NDArray[np.integer]) -> Self:
+        """The same people with only these rows of `listed_genotypes.variants`, so that no others are read."""
+        assert self._variants is not None
+        subset, listed, rows = self[...], self._variants.listed, np.unique(rows)
+        subset._variants = UsableVariants(listed.select(variants=rows))
+        before = self._variants_unlisted.get("outside the regions", 0)
+        if outside := before + listed.n_variants - len(rows):
+            subset._variants_unlisted = self._variants_unlisted | {"outside the regions": outside}
+        return subset
+
     @property
     def shape(self) -> tuple[int, int]:
         """Samples, and usable variants or features, of which a relationship matrix has none."""

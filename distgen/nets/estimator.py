@@ -19,7 +19,7 @@ from distgen.nets.network import Network, load_models
 from distgen.nets.optimizer import OPTIMIZERS
 from distgen.nets.outcomes import Baseline, Outcome, Whitening
 from distgen.nets.search import Candidate
-from distgen.nets.trainer import Schedule, outputs_of, train
+from distgen.nets.trainer import Schedule, Training, outputs_of, train
 from distgen.runtime.outputs import Location
 
 _WEIGHTS = "network."
@@ -43,7 +43,7 @@ class NetworkEstimator(Estimator):
 
     lr: float | None
     epochs: int
-    batch_size: int
+    batch_size: int | None
     patience: int
     optimizer: str
     class_weights: bool
@@ -85,21 +85,31 @@ class NetworkEstimator(Estimator):
     ) -> None:
         assert validation is not None
         inputs = self.inputs_ = self._prepare(training)
-        self.outcome_ = Outcome.fit(inputs, inputs.observed(training), balance=self.class_weights)
+        self.outcome_ = self._fit_outcome(training)
         self._whitening = Whitening.fit(inputs.design.matrix(training.covariates)[:, 1:])
-        learning = self._examples(training)
-        candidates = self._candidates(len(training))
-        self.network_ = self._build_seeded(self.outcome_.baseline(learning.covariates, learning.targets[0]))
+        targets, candidates = self._targets(training), self._candidates(len(training))
+        self.network_ = self._build_seeded(self.outcome_.baseline(self._covariates(training), targets))
         self._check_fits(len(candidates))
-        trained = train(
+        learning = self._examples(training)
+        trained = self._train(candidates, learning, self._examples(validation), checkpoints)
+        self.summary_ = {"training": trained.summary(self.penalty_name), **self._describe(learning)}
+
+    def _train(
+        self,
+        candidates: list[Candidate],
+        training: Examples,
+        validation: Examples,
+        checkpoints: Location | None,
+    ) -> Training:
+        return train(
             self.network_,
             candidates,
-            learning,
-            self._examples(validation),
+            training,
+            validation,
             self.outcome_.loss,
             Schedule(
                 epochs=self.epochs,
-                batch_size=self.batch_size,
+                batch_size=self._batch_size(len(training.inputs)),
                 patience=self.patience,
                 optimizer=self.optimizer,
                 seed=self.seed,
@@ -107,11 +117,20 @@ class NetworkEstimator(Estimator):
             checkpoints=checkpoints,
             key=repr((self.kind, self.options(), self._fingerprint())),
         )
-        self.summary_ = {"training": trained.summary(self.penalty_name), **self._describe(learning)}
+
+    def _batch_size(self, n_samples: int) -> int:
+        # Unless given, about 24 steps an epoch, since patience is counted in epochs.
+        return int(np.clip(n_samples // 24, 32, 512)) if self.batch_size is None else self.batch_size
+
+    def _fit_outcome(self, training: Cohort) -> Outcome:
+        return Outcome.fit(self.inputs_, self.inputs_.observed(training), balance=self.class_weights)
+
+    def _targets(self, people: Cohort) -> np.ndarray:
+        return self.outcome_.targets(self.inputs_.observed(people))
 
     def _examples(self, people: Cohort) -> Examples:
-        targets = self.outcome_.targets(self.inputs_.observed(people))
-        return Examples(self._batches(people, "position")[0], self._covariates(people), targets[None])
+        inputs = self._batches(people, "position")[0]
+        return Examples(inputs, self._covariates(people), self._targets(people)[None])
 
     def _covariates(self, people: Cohort) -> np.ndarray:
         return self._whitening.apply(self.inputs_.design.matrix(people.covariates)[:, 1:])
@@ -149,8 +168,9 @@ class NetworkEstimator(Estimator):
 
     def _check_options(self) -> None:
         require_choice("--optimizer", self.optimizer, OPTIMIZERS)
-        for name, least in {"epochs": 1, "batch_size": 2, "patience": 1, "seed": 0}.items():
+        for name, least in {"epochs": 1, "patience": 1, "seed": 0}.items():
             require_whole(name, getattr(self, name), least)
+        require_whole("batch_size", self._batch_size(0), 2)
         if self.lr is not None and not (isinstance(self.lr, Real) and 0 < self.lr < np.inf):
             raise DistgenError(f"--lr must be a number above 0, such as 0.001, not {self.lr!r}.")
 

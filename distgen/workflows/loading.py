@@ -7,7 +7,7 @@ from distgen.model.saved import SavedModel
 from distgen.runtime.outputs import Location
 
 # Each kind's public name, so that loading one imports no other.
-_ESTIMATORS = {"knn": "KNN"}
+_ESTIMATORS = {"knn": "KNN", "gennet": "GenNet", "lasso": "Lasso", "fnn": "FNN", "nn": "NN"}
 
 
 def load(path: Location, *, training: Location | None = None) -> Estimator:

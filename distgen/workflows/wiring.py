@@ -1,6 +1,5 @@
 """`distgen topology`: wire variants to genes, pathways and tissues."""
 
-import re
 from collections.abc import Sequence
 from typing import Any
 
@@ -15,6 +14,7 @@ from distgen.data.cohort import Names, Tables
 from distgen.data.features import Features, read_features
 from distgen.data.filters import filter_variants, location_of, sources_in
 from distgen.data.genotypes import Genotypes, open_genotypes
+from distgen.data.regions import count_bases
 from distgen.data.tables import TableSource, write_table
 from distgen.data.topology import Topology, is_pass_through
 from distgen.data.topology.wiring import Wiring
@@ -82,7 +82,7 @@ def build_topology(
     if (genotypes is None) == (features is None) or (positions is not None and features is None):
         raise DistgenError("Give either genotypes, or --features with or without their --positions.")
     files = {"exon": sources_in(exons), "pathway": sources_in(sets), "tissue": sources_in(tissues)}
-    stack, bases = _choose_layers(names_in(layers), files), _bases(flank)
+    stack, bases = _choose_layers(names_in(layers), files), count_bases(flank)
     if (hierarchy is not None and not files["pathway"]) or (names is not None and hierarchy is None):
         raise DistgenError(
             "--hierarchy links the pathways of --sets, and --names names them. Give those too."
@@ -153,7 +153,7 @@ def write_topology(
         topology: A `Topology`, or the genotypes for `build_topology`, which then takes the `options`.
         out: The file.
         format: "paths" is GenNet's topology.csv, with a row for each path, and "edges" an edge list. "auto"
-            takes the first unless there are over twice as many paths as edges.
+            takes the first unless it would be over twice the size.
         overwrite: Whether to replace an earlier file.
     """
     require_choice("--format", format, ["auto", "paths", "edges"])
@@ -171,7 +171,9 @@ def write_topology(
             raise DistgenError(f"The topology is already wired, so {next(iter(options))} cannot change it.")
         paths = count_paths(topology)
         if format == "auto":
-            format = "paths" if paths <= 2 * sum(len(layer.source) for layer in topology.layers) else "edges"
+            # In a long file, the width of the rows counts too.
+            cells = paths * (len(topology.layers) if paths > 1e6 else 1)
+            format = "paths" if cells <= 2 * sum(len(layer.source) for layer in topology.layers) else "edges"
         if format == "paths":
             size = paths * (100 + 20 * len(topology.layers))
             current_runtime().require_memory(
@@ -198,15 +200,6 @@ def _choose_layers(asked: list[str], files: dict[str, list[Any]]) -> list[str]:
             "chromosome, or pathway and tissue. Any but the last may be left out."
         )
     return stack
-
-
-def _bases(flank: int | str | None) -> int | None:
-    if flank is None:
-        return None
-    given = re.fullmatch(r"(\d{1,9}(?:\.\d+)?) ?([km]?)(?:bp?)?", str(flank).strip().lower())
-    if not given or (bases := float(given[1]) * {"": 1, "k": 1e3, "m": 1e6}[given[2]]) > 1e9:
-        raise DistgenError(f"--flank cannot be {flank!r}. Give a number of bases, such as 10000 or 10kb.")
-    return round(bases)
 
 
 def _read_inputs(
