@@ -7,6 +7,7 @@ import re
 import zlib
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from gzip import BadGzipFile
 from itertools import islice
 from pathlib import Path
 from typing import IO, Any, TypeAlias
@@ -15,10 +16,13 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
+from fsspec.compression import compr
+from fsspec.utils import infer_compression
 
 from distgen.data import delimited
-from distgen.errors import DistgenError
+from distgen.errors import DistgenError, MissingFileError, without_credentials
 from distgen.runtime import current_runtime
+from distgen.runtime.files import File
 
 TableSource: TypeAlias = str | os.PathLike[str] | pd.DataFrame | pd.Series | pd.Index
 
@@ -41,12 +45,13 @@ class InputFile:
             if self.content is not None:
                 yield io.BytesIO(self.content)
                 return
-            from fsspec.core import url_to_fs
-
-            files, path = url_to_fs(self._location)
-            with files.open(path, compression="infer") as stream:
-                yield stream
-        except FileNotFoundError:
+            file = File.at(self._location)
+            with file.open() as stream:
+                try:
+                    yield compr[infer_compression(file.url)](stream, mode="r")
+                except BadGzipFile as error:  # It is an OSError, and no failure of the store.
+                    raise EOFError(error) from None
+        except MissingFileError:
             raise DistgenError(
                 f"{self.name} does not exist. Check the path given to {self.option}."
             ) from None
@@ -111,17 +116,18 @@ class Table:
     def width(self) -> int:
         return len(self.head[0]) if self.head else 0
 
-    def read(self, columns: Sequence[int], *, header: bool) -> pd.DataFrame:
+    def read(self, columns: Sequence[int], *, header: bool, repeating: Sequence[int] = ()) -> pd.DataFrame:
         """The columns at these positions, labelled by position and indexed by line (or by row, from 1).
 
         Text stays text, without its padding; Parquet and DataFrames keep their types. Rows that are empty
-        in all these columns are left out, and with `header` so is the first row of a text file.
+        in all these columns are left out, and with `header` so is the first row of a text file. A text file's
+        `repeating` columns become categorical, which saves memory in a long one.
         """
         columns = list(dict.fromkeys(columns))
         if not self.head:
             return pd.DataFrame({column: pd.Series(dtype=str) for column in columns})
         if self._layout is not None:
-            return self._read_text(self._layout, columns, header)
+            return self._read_text(self._layout, columns, header, repeating)
         if self._frame is not None:
             frame = self._frame.iloc[:, columns]
         else:
@@ -142,12 +148,21 @@ class Table:
         """Names a row of what `read` returned, to begin a message with."""
         return f"{self.name}, {self.unit} {line}"
 
-    def _read_text(self, layout: delimited.Layout, columns: list[int], header: bool) -> pd.DataFrame:
+    def _read_text(
+        self, layout: delimited.Layout, columns: list[int], header: bool, repeating: Sequence[int]
+    ) -> pd.DataFrame:
         def parse(block: bytes) -> tuple[pa.Table, np.ndarray, int] | delimited.BadLineError:
             try:
-                return delimited.parse(block, layout, columns)
+                cells, lines, n_lines = delimited.parse(block, layout, columns)
             except delimited.BadLineError as error:
                 return error
+            texts = [pc.utf8_trim(text, delimited.PADDING) for text in cells.columns]
+            filled = np.any([pc.binary_length(text).to_numpy() > 0 for text in texts], axis=0)
+            texts = [
+                text.dictionary_encode() if column in repeating else text
+                for column, text in zip(columns, texts, strict=True)
+            ]
+            return pa.table(texts, names=cells.column_names).filter(filled), lines[filled], n_lines
 
         runtime, line = current_runtime(), layout.first_line
         parts, lines = [], []
@@ -161,11 +176,11 @@ class Table:
                     parts.append(result[0])
                     lines.append(line + result[1])
                     line += result[2]
-        texts = [pc.utf8_trim(text, delimited.PADDING) for text in pa.concat_tables(parts).columns]
-        filled = np.any([pc.binary_length(text).to_numpy() > 0 for text in texts], axis=0)
-        filled[0] &= not header
-        frame = pa.table(texts, names=list(map(str, columns))).filter(filled).to_pandas()
-        return frame.set_axis(columns, axis=1).set_axis(np.concatenate(lines)[filled])
+        numbers = np.concatenate(lines)
+        skip = int(header and layout.first_line in numbers[:1])
+        return (
+            pa.concat_tables(parts).slice(skip).to_pandas().set_axis(columns, axis=1).set_axis(numbers[skip:])
+        )
 
 
 def write_table(frame: pd.DataFrame, path: str | os.PathLike[str], *, delimiter: str = "\t") -> None:
@@ -204,11 +219,6 @@ def fingerprint(frame: pd.DataFrame) -> str:
 def plain_name(label: str) -> str:
     """A column's name in lower case and without punctuation, to recognise it by."""
     return re.sub(r"[\W_]", "", label.lower())
-
-
-def without_credentials(text: str) -> str:
-    """Strip the user, password and query from each URL in `text`."""
-    return re.sub(r"(?<=://)(?:[^/\s]*@)?([^?\s]*)(?:\?\S*)?", r"\1", text)
 
 
 def examples(items: Iterable[Any], limit: int = 3) -> str:

@@ -110,10 +110,16 @@ def plot_roc(
         axes.set(xlabel="1 − specificity", ylabel="sensitivity")
         if concordance is not None:
             corner = prevalence or 0.0
-            axes.plot([0, corner, 1], [0, concordance, 1], color=MARK, linewidth=1, marker="o", markevery=[1])
+            axes.plot(
+                [corner, corner, 0], [0, concordance, concordance], color=MARK, linewidth=1, linestyle=":"
+            )
+            axes.plot(corner, concordance, "o", color=MARK)
+            axes.annotate(
+                "twin ceiling", (corner, concordance), (4, 6), textcoords="offset points", color=MARK
+            )
             plot.caption += (
                 f" In red, the ceiling that twins suggest: a sensitivity of {concordance:g}, their concordance, at "
-                f"a specificity of {1 - corner:g} (AUC {(1 + concordance - corner) / 2:.3f})."
+                f"a specificity of {1 - corner:g}."
             )
     return plot
 

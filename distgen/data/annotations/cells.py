@@ -36,6 +36,8 @@ class Cells:
         self.labels = list((table.head[0] if table.head else []) if labels is None else labels)
         self.header = [plain_name(label) for label in self.labels]
         self._frame = pd.DataFrame()
+        # None stands for all.
+        self._rows: NDArray[np.intp] | None = None
 
     @classmethod
     def of_lines(cls, name: str, frame: pd.DataFrame) -> Self:
@@ -58,13 +60,15 @@ class Cells:
                 "the program wrote it."
             )
 
-    def load(self, *columns: str) -> Self:
-        """Read these columns, or all."""
+    def load(self, *columns: str, repeating: Sequence[str] = ()) -> Self:
+        """Read these columns, or all. Those that are `repeating` are kept compactly."""
         for column in columns or self.header:
             if column and self.header.count(column) > 1:
                 raise DistgenError(f"{self.name} has two columns named {self.label(column)!r}. Keep one.")
         places = [self.header.index(name) for name in columns if name] or range(len(self.header))
-        self._frame = self._table.read(list(places), header=self._has_header)
+        self._frame = self._table.read(
+            list(places), header=self._has_header, repeating=list(map(self.header.index, repeating))
+        )
         if self._frame.empty:
             raise DistgenError(f"{self.name} has no rows. Check the file given to {self._table.option}.")
         return self
@@ -72,13 +76,12 @@ class Cells:
     def take(self, rows: NDArray[np.bool_] | NDArray[np.intp]) -> Self:
         rows = np.flatnonzero(rows) if rows.dtype == bool else rows
         subset = copy(self)
-        if not np.array_equal(rows, np.arange(len(self._frame))):
-            subset._frame = self._frame.take(rows)
+        subset._rows = rows if self._rows is None else self._rows[rows]
         return subset
 
     def text(self, column: str, *, blank: bool = False) -> pd.Series:
         """A column of names. Only with `blank` may a cell be empty."""
-        text = as_text(self._frame[self.header.index(column)])
+        text = as_text(self._column(column))
         if pc.any(pc.starts_with(text, "'")).as_py():
             # The apostrophe that keeps a spreadsheet from running a name as a formula.
             text = pc.replace_substring_regex(text, r"^'([=@+-])", r"\1")
@@ -87,8 +90,14 @@ class Cells:
             self.require(names != "", column, "where a name is needed. Fill it in, or delete the line")
         return names
 
+    def codes(self, column: str, *, blank: bool = False) -> tuple[NDArray[np.intp], pd.Index]:
+        """`pandas.factorize` of `text`, without spelling out every row."""
+        codes = pd.factorize(self._column(column), use_na_sentinel=False)[0]
+        merged, names = pd.factorize(self.take(first_rows(codes)).text(column, blank=blank))
+        return merged[codes], names
+
     def integers(self, column: str, *, least: int | None = 0) -> NDArray[np.int64]:
-        text = as_text(self._frame[self.header.index(column)])
+        text = as_text(self._column(column))
         try:
             numbers = text.cast(pa.int64()).to_numpy()
         except pa.ArrowInvalid:
@@ -106,11 +115,23 @@ class Cells:
         sound = np.asarray(sound, bool)
         if not sound.all():
             row = int(sound.argmin())
-            cell = as_text(self._frame[self.header.index(column)].iloc[[row]])[0].as_py()
+            cell = self.take(np.array([row]))._column(column)
             raise DistgenError(
-                f"{self.name}, {self._unit} {self._frame.index[row]}, column {self.label(column)!r}, holds "
-                f"{examples([cell]) if cell else 'nothing'}, {fault}."
+                f"{self.name}, {self._unit} {cell.index[0]}, column {self.label(column)!r}, holds "
+                f"{examples(filter(None, as_text(cell).to_pylist())) or 'nothing'}, {fault}."
             )
+
+    def _column(self, column: str) -> pd.Series:
+        cells, rows = self._frame[self.header.index(column)], self._rows
+        if rows is None:
+            return cells
+        is_run = len(rows) and (np.diff(rows) == 1).all()
+        return cells.iloc[rows[0] : rows[-1] + 1] if is_run else cells.take(rows)
+
+
+def first_rows(codes: NDArray[np.intp]) -> NDArray[np.intp]:
+    """Where each code first appears, of codes that were dealt in order of appearance."""
+    return np.flatnonzero(np.diff(np.maximum.accumulate(codes), prepend=-1))
 
 
 def spelled(chromosomes: pd.Series) -> pd.Series:

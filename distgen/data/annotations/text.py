@@ -44,7 +44,7 @@ def tab_fields(file: InputFile, names: list[str], what: str, *, having: str = ""
 
 
 def ragged_rows(file: InputFile) -> dict[int, list[str]]:
-    """The cells of each line that has any, by line, without the empty ones at its end."""
+    """The cells of each line that has any, by line, without the empty ones that pad it."""
     with file.open() as stream:
         numbered = enumerate(_lines(stream.read()), 1)
     lines = {
@@ -63,9 +63,9 @@ def ragged_rows(file: InputFile) -> dict[int, list[str]]:
         except csv.Error:
             cells = line.split(delimiter)
         rows[number] = [cell.strip(delimited.PADDING) for cell in cells]
-        while rows[number] and not rows[number][-1]:
+        while len(rows[number]) > 2 and not rows[number][-1]:
             rows[number].pop()
-    return {number: cells for number, cells in rows.items() if cells}
+    return {number: cells for number, cells in rows.items() if any(cells)}
 
 
 def matching(text: pa.Array | pd.Series, pattern: str) -> NDArray[np.bool_]:

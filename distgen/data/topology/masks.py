@@ -8,10 +8,10 @@ from zipfile import BadZipFile
 import numpy as np
 import pandas as pd
 
-from distgen.data.genotypes.files import File
 from distgen.data.topology.graph import Layer, Topology
 from distgen.data.topology.locating import column_names
 from distgen.errors import DistgenError
+from distgen.runtime.files import File
 from distgen.runtime.outputs import Location
 
 

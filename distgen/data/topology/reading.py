@@ -7,8 +7,9 @@ from dataclasses import replace
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 
-from distgen.data.annotations.cells import Cells, spelled
+from distgen.data.annotations.cells import Cells, first_rows, spelled
 from distgen.data.builds import spell_build
 from distgen.data.genotypes.chromosomes import respell
 from distgen.data.genotypes.source import Indices
@@ -20,6 +21,7 @@ from distgen.data.topology.masks import read_masks
 from distgen.errors import DistgenError
 
 _SOURCE, _TARGET = ("source", "child", "from"), ("target", "parent", "to")
+_REPEATING = r"layer([1-9]\d*[a-z]+)?|kind|target|parent|to|chr|ref|alt|build"
 
 
 def read_topology(source: TableSource | Topology | Sequence[str | os.PathLike[str]]) -> Topology:
@@ -45,9 +47,12 @@ def read_topology(source: TableSource | Topology | Sequence[str | os.PathLike[st
             "GenNet's header (layer0_node, layer0_name, layer1_node, layer1_name and so on), or that of an "
             "edge list (source, target). `distgen topology` writes one."
         )
-    cells.load()
-    inputs, layers = read(cells)
-    return Topology(inputs, layers, spell_build(_stated(cells, "build")), cells.name).placed()
+    cells.load(repeating=[name for name in cells.header if re.fullmatch(_REPEATING, name)])
+    topology = Topology(*read(cells), spell_build(_stated(cells, "build")), cells.name)
+    # The text of millions of rows would otherwise stay with the process while it trains.
+    del cells
+    pa.default_memory_pool().release_unused()
+    return topology.placed()
 
 
 def _read_paths(cells: Cells) -> tuple[pd.DataFrame, list[Layer]]:
@@ -64,7 +69,7 @@ def _read_paths(cells: Cells) -> tuple[pd.DataFrame, list[Layer]]:
         number, name = cells.find(f"layer{level}node"), cells.find(f"layer{level}name")
         kind = _stated(cells, f"layer{level}kind") or _default_name(level)
         codes, firsts = _number(cells, number, name)
-        names = cells.text(name).take(firsts) if name else kind + "_" + cells.text(number).take(firsts)
+        names = cells.take(firsts).text(name) if name else kind + "_" + cells.take(firsts).text(number)
         layers.append(Layer.of(kind, pd.DataFrame({"name": unique_names(names)}), below, codes))
         below = codes
     return inputs, _named_apart(layers)
@@ -74,7 +79,7 @@ def _read_edges(cells: Cells) -> tuple[pd.DataFrame, list[Layer]]:
     source, target = cells.find(*_SOURCE), cells.find(*_TARGET)
     if not cells.find("layer"):
         return _read_graph(cells, source, target)
-    codes, labels = pd.factorize(cells.text("layer"))
+    codes, labels = cells.codes("layer")
     numbered = labels.str.fullmatch(r"\d+").all()
     layers: list[Layer] = []
     for code in np.argsort(labels.map(int)) if numbered else range(len(labels)):
@@ -86,7 +91,7 @@ def _read_edges(cells: Cells) -> tuple[pd.DataFrame, list[Layer]]:
             )
         else:
             below, inputs = _inputs(rows, rows.find("column"), source)
-        above, names = pd.factorize(rows.text(target))
+        above, names = rows.codes(target)
         kind = _stated(rows, "kind") or (_default_name(len(layers) + 1) if numbered else labels[code])
         layers.append(Layer.of(kind, pd.DataFrame({"name": names}), below, above))
     return inputs, _named_apart(layers)
@@ -94,11 +99,11 @@ def _read_edges(cells: Cells) -> tuple[pd.DataFrame, list[Layer]]:
 
 def _read_graph(cells: Cells, source: str, target: str) -> tuple[pd.DataFrame, list[Layer]]:
     """Edges without layers: whatever is never a target is an input."""
-    inner = cells.text(source).isin(cells.text(target).unique()).to_numpy()
+    inner = cells.text(source).isin(cells.codes(target)[1]).to_numpy()
     upper, lowest = cells.take(inner), cells.take(~inner)
     hierarchy = Hierarchy(upper.text(source), upper.text(target), cells.name)
     below, inputs = _inputs(lowest, lowest.find("column"), source)
-    above, names = pd.factorize(lowest.text(target))
+    above, names = lowest.codes(target)
     genes = Layer.of("gene", pd.DataFrame({"name": names}), below, above)
     return inputs, [genes, *hierarchy.layers(list(names), "layer")]
 
@@ -111,7 +116,7 @@ def _inputs(cells: Cells, number: str, name: str) -> tuple[Indices, pd.DataFrame
     if placed and not number:
         columns = [cells.text(key, blank=True) for key in (name, chromosome, position, *alleles)]
         codes = pd.MultiIndex.from_arrays(columns).factorize()[0]
-        firsts = _firsts(codes)
+        firsts = first_rows(codes)
     else:
         codes, firsts = _number(cells, number, name)
     rows = cells.take(firsts)
@@ -127,19 +132,19 @@ def _inputs(cells: Cells, number: str, name: str) -> tuple[Indices, pd.DataFrame
         inputs["chromosome"] = respell(inputs["chromosome"], inputs["position"])[0]
     if number:
         inputs["column"] = pd.Series(rows.integers(number))
-    return codes, pd.DataFrame(inputs)
+    return codes, pd.DataFrame(inputs, copy=False)
 
 
 def _number(cells: Cells, number: str, name: str) -> tuple[Indices, Indices]:
     """Each row's node, counted from 0 without gaps, and the first row of each node."""
     if not number:
-        codes = pd.factorize(cells.text(name))[0]
-        return codes, _firsts(codes)
+        codes = cells.codes(name)[0]
+        return codes, first_rows(codes)
     _, firsts, codes = np.unique(cells.integers(number), return_index=True, return_inverse=True)
-    if name and len(firsts) < len(codes):
-        names = cells.text(name)
-        cells.require(
-            names.array == names.array.take(firsts[codes]),
+    if name:
+        again = np.flatnonzero(firsts[codes] != np.arange(len(codes)))
+        cells.take(again).require(
+            cells.take(again).text(name) == cells.take(firsts[codes[again]]).text(name),
             name,
             f"and an earlier line gives the same {cells.label(number)} another name. Give each node its own "
             "number",
@@ -147,16 +152,11 @@ def _number(cells: Cells, number: str, name: str) -> tuple[Indices, Indices]:
     return codes, firsts
 
 
-def _firsts(codes: Indices) -> Indices:
-    # Codes were dealt in order of appearance.
-    return np.flatnonzero(np.diff(np.maximum.accumulate(codes), prepend=-1))
-
-
 def _stated(cells: Cells, column: str) -> str | None:
     """The value of a column that holds one for the whole file, on any of its lines."""
     if not cells.find(column):
         return None
-    values = [value for value in cells.text(column, blank=True).unique() if value not in ("", "NA")]
+    values = [value for value in cells.codes(column, blank=True)[1] if value not in ("", "NA")]
     if len(values) > 1:
         raise DistgenError(
             f"{cells.name}, column {cells.label(column)!r}, holds {examples(values)}. Keep one."
