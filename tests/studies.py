@@ -12,6 +12,7 @@ from distgen.cli import app
 from distgen.data.genotypes import Genotypes
 from distgen.data.genotypes.plink import write_plink
 from distgen.data.simulation import CohortDesign, simulate_cohort
+from distgen.kernels.tiles import Tiles
 from tests import reference
 
 
@@ -60,6 +61,13 @@ def study(samples=400, variants=1500, seed=0, **design):
     return Study(
         genotypes, dosages, reference.kernel(dosages)[0], pd.DataFrame(covariates, genotypes.samples)
     )
+
+
+def entries(recipe):
+    """The matrix of a recipe that is not symmetric."""
+    tiles = Tiles(recipe.grid, recipe.grid.panels(1)[0])
+    recipe.fill(tiles, lambda steps: None)
+    return np.block([[tiles[i, k] for k in tiles.columns] for i in tiles.rows])
 
 
 def run(*arguments):

@@ -5,9 +5,7 @@ import pytest
 
 from distgen import KNN, Cohort
 from distgen.data.simulation import CohortDesign, TraitDesign, simulate_cohort
-from distgen.kernels.product import product_kernel
-from distgen.kernels.standardized import Standardized
-from distgen.kernels.tiled import TiledKernel
+from distgen.kernels.dense import DenseKernel
 from distgen.knn.components import describe_components
 from distgen.knn.fitting import Problem, Settings
 from distgen.knn.terms import Terms
@@ -29,11 +27,11 @@ TRAITS = 500
 def test_estimates_on_relatives(method, precision, batches):
     """800 people in families of 20, where each component is about three standard errors above zero."""
     data, truth = study(800, 400, family_size=20), np.array([0.35, 0.35, 0.3])
-    terms = Terms(TiledKernel(product_kernel(Standardized.of(Cohort(data.genotypes))).holder), 2)
     found = []
     for seed, trait in enumerate(data.draw(truth, count=TRAITS)):
         settings = Settings(2, method, True, batches, precision, 100, seed)
         problem = Problem(data.design, trait + data.design @ [1, 0.1, -1], binary=False, settings=settings)
+        terms = Terms(DenseKernel(data.kernel[np.ix_(problem.order, problem.order)]), 2)
         summary = describe_components(problem.solve(terms)[0], terms.spreads(), None)
         found.append(
             [

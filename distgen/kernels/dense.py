@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from distgen.kernels.operator import MAX_DEGREE, Array, Indices
+from distgen.kernels.operator import MAX_DEGREE, Array
 
 
 class DenseKernel:
@@ -33,8 +33,8 @@ class DenseKernel:
                 sums[index] += powers.sum()
         return sums
 
-    def subset(self, samples: Indices) -> "DenseKernel":
-        return DenseKernel(self._powers[0][np.ix_(samples, samples)])
+    def subset(self, samples: slice) -> "DenseKernel":
+        return DenseKernel(self._powers[0][samples, samples].copy())
 
     def to_dense(self) -> Array:
         return self._powers[0]

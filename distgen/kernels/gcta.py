@@ -1,6 +1,7 @@
 """Kernels to and from GCTA's files, which hold the lower triangle by rows, in float32."""
 
 from collections.abc import Callable
+from functools import lru_cache
 from pathlib import Path
 
 import numpy as np
@@ -9,9 +10,11 @@ import xxhash
 
 from distgen.data.gcta import GctaFile
 from distgen.errors import DistgenError
-from distgen.kernels.holder import TileGrid, TileHolder
 from distgen.kernels.operator import Indices
-from distgen.kernels.product import Product
+from distgen.kernels.product import ProductKernel, SharedCalls
+from distgen.kernels.recipe import Recipe
+from distgen.kernels.tiled import hold_kernel
+from distgen.kernels.tiles import TileGrid, Tiles, span_length
 from distgen.ops.tiles import Tile, gather_triangle
 from distgen.runtime import current_runtime
 from distgen.runtime.progress import Advance
@@ -22,56 +25,77 @@ SUFFIXES = (".grm.bin", ".grm.N.bin", ".grm.id")
 _CHUNK_ROWS = 64
 
 
-def write_gcta(prefix: str, product: Product, samples: pd.MultiIndex, n_variants: int) -> None:
-    """Write the kernel, each entry's divisor, and the IDs."""
+def write_gcta(prefix: str, recipe: ProductKernel, samples: pd.MultiIndex, *, purpose: str) -> dict[str, int]:
+    """Compute and write the kernel, each entry's divisor, and the IDs. Returns `TiledKernel.facts`."""
     values, counts, ids = (Path(prefix + suffix) for suffix in SUFFIXES)
-    divisors = (
-        _rows_of(product.shared_calls) if product.shared_calls else lambda out, row: out.fill(n_variants)
-    )
-    runtime = current_runtime()
-    with runtime.stage("writing", total=2 * len(samples)) as advance:
+    runtime, grid = current_runtime(), recipe.grid
+
+    def constant_rows(rows: slice) -> Tile:
+        return np.broadcast_to(np.full(rows.stop, recipe.divisor, np.float32), (span_length(rows), rows.stop))
+
+    def write(files: dict[Path, Callable[[slice], Tile]]) -> None:
         # A thread for each file, since writes to one file wait for each other.
-        files = [(values, _rows_of(product.holder)), (counts, divisors)]
-        runtime.map(lambda file: _write_triangle(*file, len(samples), advance), files)
-        ids.write_text("".join(f"{family}\t{person}\n" for family, person in samples), encoding="utf-8")
+        with runtime.stage("writing", total=len(files) * len(samples)) as advance:
+            runtime.map(lambda path: _write_triangle(path, files[path], grid, advance), files)
+
+    with runtime.job():
+        with hold_kernel(recipe, purpose=purpose, reserved=writing_bytes(grid)) as kernel:
+            write({values: kernel.lower_rows} | ({} if recipe.pairwise else {counts: constant_rows}))
+            facts = kernel.facts
+        if recipe.pairwise:
+            with hold_kernel(SharedCalls(recipe), purpose=purpose, reserved=writing_bytes(grid)) as divisors:
+                write({counts: divisors.lower_rows})
+    ids.write_text("".join(f"{family}\t{person}\n" for family, person in samples), encoding="utf-8")
+    return facts
 
 
-def read_gcta(file: GctaFile, rows: Indices, columns: Indices | None = None) -> TileHolder:
-    """The kernel among the file's `rows`, or between them and `columns`."""
-    symmetric = columns is None
-    columns = rows if columns is None else columns
-    grid = TileGrid(len(rows), len(columns), TileGrid.square(len(columns)).size, symmetric)
-    runtime = current_runtime()
-    runtime.require_memory(
-        grid.nbytes, f"The kernel in {file.prefix}", "Raise --memory, or --keep fewer samples."
-    )
-    holder = TileHolder(grid)
+def writing_bytes(grid: TileGrid) -> int:
+    """A row of tiles, as it arrives and as it is put together."""
+    return 3 * grid.tile_bytes * len(grid.columns)
 
-    def read_rows(i: int) -> None:
-        tiles = {k: tile for (row, k), tile in holder.tiles.items() if row == i}
-        _gather(file, rows[holder.rows[i]], [(columns[holder.columns[k]], tile) for k, tile in tiles.items()])
 
-    def read_columns(k: int) -> None:
-        tiles = {i: tile for (i, column), tile in holder.tiles.items() if column == k}
-        _gather(
-            file, columns[holder.columns[k]], [(rows[holder.rows[i]], tile.T) for i, tile in tiles.items()]
-        )
+class GctaKernel(Recipe):
+    """The kernel among a file's `rows`, or between them and `columns`."""
 
-    with runtime.stage("reading the kernel"):
-        runtime.map(read_rows, reversed(range(len(holder.rows))))
-        if symmetric and (np.diff(rows) > 0).all():
-            holder.mirror()
+    stage = "reading the kernel"
+
+    def __init__(self, file: GctaFile, rows: Indices, columns: Indices | None = None) -> None:
+        self._file, self._rows, self._columns = file, rows, rows if columns is None else columns
+        self.grid = TileGrid.of(len(rows), None if columns is None else len(columns))
+
+    def describe(self) -> list[object]:
+        return [fingerprint(self._file), self._rows, self._columns]
+
+    def work_bytes(self) -> int:
+        return 8 * _CHUNK_ROWS * self._file.n_samples * current_runtime().threads
+
+    def fill(self, tiles: Tiles, advance: Advance) -> dict[str, int]:
+        file, rows, columns, runtime = self._file, self._rows, self._columns, current_runtime()
+
+        def read_rows(i: int) -> None:
+            targets = [(columns[span], tiles[i, k]) for k, span in tiles.columns.items() if (i, k) in tiles]
+            _gather(file, rows[tiles.rows[i]], targets)
+            advance(len(targets))
+
+        def read_columns(k: int) -> None:
+            targets = [(rows[span], tiles[i, k].T) for i, span in tiles.rows.items() if (i, k) in tiles]
+            _gather(file, columns[tiles.columns[k]], targets)
+
+        runtime.map(read_rows, reversed(tiles.rows))
+        if self.grid.symmetric and (np.diff(rows) > 0).all():
+            tiles.mirror()
         else:
             # An entry above the file's diagonal is stored in its column's row.
-            runtime.map(read_columns, range(len(holder.columns)))
-        if not all(holder.for_each(lambda i, k, tile: np.isfinite(tile).all())):
+            runtime.map(read_columns, tiles.columns)
+        if not all(tiles.for_each(lambda i, k, tile: np.isfinite(tile).all())):
             raise DistgenError(
                 f"{file.prefix}.grm.bin holds NaN or infinite entries, as it does for people with no call in "
                 "common. Leave those people out with --remove, or compute the kernel again."
             )
-    return holder
+        return {}
 
 
+@lru_cache(maxsize=1)
 def fingerprint(file: GctaFile) -> str:
     """A hash of the kernel's entries."""
 
@@ -97,22 +121,9 @@ def _gather(file: GctaFile, rows: Indices, targets: list[tuple[Indices, Tile]]) 
             gather_triangle(flat, starts, wanted + 1, columns, tile[run[0] : run[-1] + 1])
 
 
-def _rows_of(holder: TileHolder) -> Callable[[Tile, int], None]:
-    def fill(out: Tile, row: int) -> None:
-        i, offset = divmod(row, holder.grid.size)
-        parts = [holder.tiles[i, k][offset] for k in range(i)]
-        np.concatenate([*parts, holder.tiles[i, i][offset, : offset + 1]], out=out)
-
-    return fill
-
-
-def _write_triangle(path: Path, fill_row: Callable[[Tile, int], None], n_rows: int, advance: Advance) -> None:
-    buffer = np.empty(_CHUNK_ROWS * n_rows, "<f4")
-    with path.open("wb") as file:
-        for start in range(0, n_rows, _CHUNK_ROWS):
-            rows, filled = range(start, min(start + _CHUNK_ROWS, n_rows)), 0
-            for row in rows:
-                fill_row(buffer[filled : filled + row + 1], row)
-                filled += row + 1
-            file.write(buffer[:filled].data)
-            advance(len(rows))
+def _write_triangle(path: Path, rows_of: Callable[[slice], Tile], grid: TileGrid, advance: Advance) -> None:
+    with path.open("wb", buffering=1 << 20) as file:
+        for rows in grid.rows:
+            for length, row in enumerate(rows_of(rows), start=rows.start + 1):
+                file.write(row[:length].data)
+            advance(span_length(rows))

@@ -1,153 +1,217 @@
-"""The owner of a kernel's tiles."""
+"""The owner of one panel of a symmetric matrix's tiles."""
 
-from collections.abc import Callable
-from dataclasses import dataclass
-from typing import Self, TypeVar
+from collections.abc import Callable, Iterator, Sequence
+from typing import TypeVar
 
 import numpy as np
+from dask.utils import format_bytes
 
-from distgen.kernels.operator import MAX_DEGREE, Array, Indices
-from distgen.ops.tiles import Tile, cubic, power_sums
+from distgen.errors import DistgenError
+from distgen.kernels.operator import MAX_DEGREE, Array
+from distgen.kernels.recipe import Recipe, Room
+from distgen.kernels.tiles import Position, Tiles
+from distgen.ops.tiles import Tile, as_cubic, cubic, power_sums
 from distgen.runtime import current_runtime
+from distgen.runtime.progress import Advance
+from distgen.runtime.scratch import Scratch
 
-Position = tuple[int, int]
 Result = TypeVar("Result")
+#: A tile, or the part of it that was asked for, with its rows and columns in the matrix.
+Piece = tuple[slice, slice, Tile]
 
-#: Large enough for int8 products at full speed; small enough to waste little above the diagonal.
-TILE_SIZE = 768
-_SMALLEST_TILE = 256
-
-
-@dataclass(frozen=True)
-class TileGrid:
-    """How a matrix is cut. A symmetric one keeps only the tiles on and below its diagonal."""
-
-    n_rows: int
-    n_columns: int
-    size: int
-    symmetric: bool
-
-    @classmethod
-    def square(cls, n_samples: int, size: int | None = None) -> Self:
-        fitting = min(TILE_SIZE, max(_SMALLEST_TILE, n_samples // 8 // 64 * 64))
-        return cls(n_samples, n_samples, size or fitting, symmetric=True)
-
-    def __post_init__(self) -> None:
-        if self.size % 4:
-            raise ValueError(f"A tile must start on a whole byte of genotypes, so not every {self.size}.")
-
-    @property
-    def row_spans(self) -> list[slice]:
-        return self._spans(self.n_rows)
-
-    @property
-    def column_spans(self) -> list[slice]:
-        return self._spans(self.n_columns)
-
-    @property
-    def positions(self) -> list[Position]:
-        columns = range(len(self.column_spans))
-        return [(i, k) for i in range(len(self.row_spans)) for k in columns if k <= i or not self.symmetric]
-
-    @property
-    def nbytes(self) -> int:
-        return (
-            2 * self.n_rows * (self.n_rows + self.size)
-            if self.symmetric
-            else 4 * self.n_rows * self.n_columns
-        )
-
-    def _spans(self, length: int) -> list[slice]:
-        return [slice(start, min(start + self.size, length)) for start in range(0, length, self.size)]
+# Each sweep reads all the genotypes, which is cheap only beside a few whole rows of tiles.
+_CHECKPOINTS, _FEWEST_ROWS = 8, 4
 
 
 class TileHolder:
-    """Holds a matrix's tiles in memory, from zero, and does all work on them. Only vectors leave it."""
+    """Computes its tiles, keeps them in memory or scratch space, and does all work on them.
 
-    def __init__(self, grid: TileGrid) -> None:
-        self.grid = grid
-        self.rows, self.columns = grid.row_spans, grid.column_spans
-        shapes = {
-            (i, k): (span_length(self.rows[i]), span_length(self.columns[k])) for i, k in grid.positions
-        }
-        ends = np.cumsum([height * width for height, width in shapes.values()])
-        # One allocation, which the system can back with huge pages and takes back whole.
-        pieces = np.split(np.zeros(ends[-1], np.float32), ends[:-1])
-        self.tiles: dict[Position, Tile] = {
-            position: piece.reshape(shape)
-            for (position, shape), piece in zip(shapes.items(), pieces, strict=True)
-        }
+    Args:
+        recipe: The matrix.
+        positions: The tiles that are this holder's.
+        scratch: Gives the folder for tiles that do not fit in memory. Tiles found there are not computed again.
+        durable: Whether to write every tile there, as a checkpoint, if there is space.
+        reserved: The memory to leave free.
+        advance: Told of each tile.
 
-    def for_each(self, task: Callable[[int, int, Tile], Result]) -> list[Result]:
-        """Run `task(row, column, tile)` on every tile, in parallel."""
-        return current_runtime().map(lambda position: task(*position, self.tiles[position]), self.tiles)
+    Attributes:
+        facts: What the recipe said of its work, and the counts of `tiles_spilled` and `tiles_resumed`.
+    """
 
-    def mirror(self, diagonal: Array | None = None) -> None:
-        """Make the diagonal tiles symmetric from their lower halves, with a new diagonal if one is given."""
-        for index, span in enumerate(self.rows):
-            tile = self.tiles[index, index]
-            np.copyto(tile, tile.T, where=~np.tri(len(tile), dtype=bool))
-            if diagonal is not None:
-                np.fill_diagonal(tile, diagonal[span])
-
-    def multiply(self, polynomials: Array, vectors: Array) -> Array:
-        """For each row c of `polynomials`, (c₁·K + c₂·K∘K + …) @ `vectors`, stacked."""
-        coefficients = np.zeros((len(polynomials), MAX_DEGREE), np.float32)
-        coefficients[:, : polynomials.shape[1]] = polynomials
-        operand, width = _in_blocks(vectors), vectors.shape[1]
-
-        def multiply_share(positions: list[Position]) -> Tile:
-            total = np.zeros(
-                (len(coefficients), len(operand), self.grid.n_rows, operand.shape[2]), np.float32
+    def __init__(
+        self,
+        recipe: Recipe,
+        positions: Sequence[Position],
+        scratch: Callable[[], Scratch],
+        *,
+        durable: bool,
+        reserved: int,
+        advance: Advance,
+    ) -> None:
+        self.grid, self.positions = recipe.grid, positions
+        room = room_here(recipe, len(positions), reserved)
+        self._kept: dict[Position, Tile] = {}
+        self._scratch = scratch() if durable or room.kept < len(positions) else None
+        stored = self._find_stored()
+        spilled, kept = positions[: len(positions) - room.kept], positions[len(positions) - room.kept :]
+        durable = self._has_space(positions, stored, required=False) if durable else False
+        if spilled:
+            self._has_space(spilled, stored, required=True)
+        length = room.computed
+        if durable:
+            length = min(
+                length, max(-(-len(positions) // _CHECKPOINTS), _FEWEST_ROWS * len(self.grid.columns))
             )
-            scratch = np.empty(self.grid.size**2, np.float32)
-            for i, k in positions:
-                tile, rows, columns = self.tiles[i, k], self.rows[i], self.columns[k]
-                term = scratch[: tile.size].reshape(tile.shape)
+        self.facts = {"tiles_spilled": len(spilled), "tiles_resumed": len(stored)}
+        advance(len(stored))
+        for group, keep in ((spilled, False), (kept, True)):
+            for sweep in in_runs([position for position in group if position not in stored], length):
+                tiles = Tiles(self.grid, sweep)
+                self.facts |= recipe.fill(tiles, advance)
+                if durable or not keep:
+                    tiles.for_each(self._store)
+                if keep:
+                    self._kept |= tiles
+                del tiles
+        if resumed := [position for position in kept if position in stored]:
+            tiles = Tiles(self.grid, resumed)
+            tiles.for_each(self._load)
+            self._kept |= tiles
+
+    def close(self) -> None:
+        self._kept = {}
+        # Nobody else can clear this machine's own folder, and a later job may not run on this machine.
+        if self._scratch and self._scratch.root is None and current_runtime().is_worker:
+            self._scratch.clear()
+
+    def multiply(self, polynomials: Array, vectors: Tile, window: slice) -> Tile:
+        """This panel's share of (c₁·K + c₂·K∘K + …) @ `vectors`, for each row c of `polynomials`.
+
+        K is the diagonal block of the samples in `window`.
+        """
+        coefficients = [as_cubic(polynomial) for polynomial in polynomials]
+        operand, width = _in_blocks(vectors), vectors.shape[1]
+        height = len(vectors)
+
+        def multiply_share(pieces: Iterator[Piece]) -> Tile:
+            total = np.zeros((len(coefficients), len(operand), height, operand.shape[2]), np.float32)
+            work = np.empty(self.grid.tile_bytes // 4, np.float32)
+            for rows, columns, tile in pieces:
+                term = work[: tile.size].reshape(tile.shape)
                 for polynomial, product in zip(coefficients, total, strict=True):
-                    cubic(tile, polynomial, term)
+                    cubic(np.ascontiguousarray(tile), polynomial, term)
                     product[:, rows] += term @ operand[:, columns]
-                    if self.grid.symmetric and i != k:
+                    if rows != columns:
                         product[:, columns] += term.T @ operand[:, rows]
             return total
 
-        runtime, positions = current_runtime(), list(self.tiles)
-        n_shares = min(runtime.threads, len(positions))
-        shares = runtime.map(multiply_share, [positions[share::n_shares] for share in range(n_shares)])
-        products = sum(shares[1:], shares[0]).transpose(0, 2, 1, 3)
-        return products.reshape(*products.shape[:2], -1)[:, :, :width].astype(np.float64)
+        total, *others = self._visit(multiply_share, window, window)
+        for other in others:
+            total += other
+        return total.transpose(0, 2, 1, 3).reshape(len(total), height, -1)[:, :, :width]
 
-    def power_sums(self) -> Array:
-        """The sums of the entries' powers over the whole matrix."""
-        copies = 2 if self.grid.symmetric else 1
-        return np.sum(self.for_each(lambda i, k, tile: power_sums(tile) * (1 if i == k else copies)), axis=0)
+    def moments(self, window: slice) -> tuple[Array, Array]:
+        """This panel's share of a diagonal block's `power_sums`, and of its diagonal."""
+        diagonal = np.zeros(window.stop - window.start)
 
-    def take(self, rows: Indices, columns: Indices) -> Tile:
-        """The entries at the crossings of any rows and columns."""
-        out = np.empty((len(rows), len(columns)), np.float32)
-        column_groups = self._group_by_tile(columns)
-        for i, row_places, tile_rows in self._group_by_tile(rows):
-            for k, column_places, tile_columns in column_groups:
-                tile = self.tiles[i, k] if (i, k) in self.tiles else self.tiles[k, i].T
-                out[np.ix_(row_places, column_places)] = tile[np.ix_(tile_rows, tile_columns)]
-        return out
+        def add_share(pieces: Iterator[Piece]) -> Array:
+            total = np.zeros(2 * MAX_DEGREE)
+            for rows, columns, tile in pieces:
+                total += power_sums(np.ascontiguousarray(tile)) * (1 if rows == columns else 2)
+                if rows == columns:
+                    diagonal[rows] = tile.diagonal()
+            return total
 
-    def _group_by_tile(self, indices: Indices) -> list[tuple[int, Indices, Indices]]:
-        owners, offsets = np.divmod(indices, self.grid.size)
-        return [
-            (owner, np.flatnonzero(owners == owner), offsets[owners == owner]) for owner in np.unique(owners)
-        ]
+        return np.sum(self._visit(add_share, window, window), axis=0), diagonal
+
+    def pieces(self, rows: slice, columns: slice) -> list[Piece]:
+        """The parts of this panel's tiles that lie in a block, with their places in the block."""
+
+        def collect(pieces: Iterator[Piece]) -> list[Piece]:
+            # A tile that was read from scratch lies in a buffer that the next one will use.
+            return [(down, across, tile.copy() if self._scratch else tile) for down, across, tile in pieces]
+
+        return [piece for share in self._visit(collect, rows, columns) for piece in share]
+
+    def _visit(self, task: Callable[[Iterator[Piece]], Result], rows: slice, columns: slice) -> list[Result]:
+        """Deal the tiles of a block among the threads, and run `task` on each thread's."""
+        down, across = _overlaps(self.grid.rows, rows), _overlaps(self.grid.columns, columns)
+        chosen = [(i, k) for i, k in self.positions if i in down and k in across]
+
+        def read(share: list[Position]) -> Iterator[Piece]:
+            buffer = np.empty(self.grid.tile_bytes // 4 if self._scratch else 0, np.float32)
+            for i, k in share:
+                if (tile := self._kept.get((i, k))) is None:
+                    height, width = self.grid.shape((i, k))
+                    self._load(i, k, tile := buffer[: height * width].reshape(height, width))
+                yield down[i][0], across[k][0], tile[down[i][1], across[k][1]]
+
+        runtime = current_runtime()
+        count = max(1, min(runtime.threads, len(chosen)))
+        return runtime.map(lambda share: task(read(share)), [chosen[first::count] for first in range(count)])
+
+    def _store(self, i: int, k: int, tile: Tile) -> None:
+        assert self._scratch is not None
+        self._scratch.write(f"{i}.{k}", tile)
+
+    def _load(self, i: int, k: int, tile: Tile) -> None:
+        assert self._scratch is not None
+        self._scratch.read_into(f"{i}.{k}", tile)
+
+    def _find_stored(self) -> set[Position]:
+        sizes = self._scratch.sizes() if self._scratch else {}
+        return (
+            {
+                (i, k)
+                for i, k in self.positions
+                if sizes.get(f"{i}.{k}") == 4 * np.prod(self.grid.shape((i, k)))
+            }
+            if sizes
+            else set()
+        )
+
+    def _has_space(self, positions: Sequence[Position], stored: set[Position], *, required: bool) -> bool:
+        assert self._scratch is not None
+        needed, free = len(set(positions) - stored) * self.grid.tile_bytes, self._scratch.free_bytes()
+        if required and needed > free:
+            raise DistgenError(
+                f"The tiles that do not fit in memory need {format_bytes(needed)} in {self._scratch}, which has "
+                f"{format_bytes(int(free))} free. Give a larger --scratch, or raise --memory."
+            )
+        return needed <= free
 
 
-def _in_blocks(vectors: Array) -> Tile:
+def room_here(recipe: Recipe, n_tiles: int, reserved: int) -> Room:
+    runtime = current_runtime()
+    return Room.of(recipe, n_tiles, budget=runtime.memory, spare=runtime.spare_memory(), reserved=reserved)
+
+
+def in_runs(positions: Sequence[Position], longest: int) -> list[Sequence[Position]]:
+    """As few runs as can be, of nearly equal length."""
+    count = -(-len(positions) // longest)
+    return [
+        positions[len(positions) * run // count : len(positions) * (run + 1) // count] for run in range(count)
+    ]
+
+
+def _overlaps(spans: list[slice], window: slice) -> dict[int, tuple[slice, slice]]:
+    """For each span that meets the window: what they share, counted from the window's start and from its own."""
+    found = {}
+    for index, span in enumerate(spans):
+        start, stop = max(span.start, window.start), min(span.stop, window.stop)
+        if start < stop:
+            found[index] = (
+                slice(start - window.start, stop - window.start),
+                slice(start - span.start, stop - span.start),
+            )
+    return found
+
+
+def _in_blocks(vectors: Tile) -> Tile:
     """The vectors as the stack that BLAS multiplies fastest: a few one by one, and more in whole registers."""
     width = vectors.shape[1]
     if width <= 3:
-        return np.ascontiguousarray(vectors.T[:, :, None], np.float32)
+        return np.ascontiguousarray(vectors.T[:, :, None])
     block = np.zeros((1, len(vectors), width + -width % 16), np.float32)
     block[0, :, :width] = vectors
     return block
-
-
-def span_length(span: slice) -> int:
-    return span.stop - span.start

@@ -25,8 +25,8 @@ class KernelOperator(Protocol):
     def power_sums(self) -> Array:
         """The sums of K's entries raised to the powers 1 to 2 · `MAX_DEGREE`."""
 
-    def subset(self, samples: Indices) -> "KernelOperator":
-        """The kernel of some of the samples."""
+    def subset(self, samples: slice) -> "KernelOperator":
+        """The kernel of a run of the samples."""
 
     def to_dense(self) -> Array:
         """K as one matrix."""

@@ -64,7 +64,7 @@ class Rounding:
             np.fill_diagonal(self._to_relative, 0)  # the diagonal is computed apart, in float64
         self._error = np.zeros_like(self._shares)
         self._smallest_norm = max(min(rows.squared_norms.min(), columns.squared_norms.min()), 1e-300)
-        self._missing_rates = np.maximum(_missing_rates(rows), _missing_rates(columns))
+        self._missing_rates = np.maximum(rows.missing_rates, columns.missing_rates)
 
     def plan(self, span: slice, row_slab: Packed, column_slab: Packed) -> tuple[list[IntegerBlock], Indices]:
         """The int8 blocks of the variants in `span`, and the variants that are left for float32."""
@@ -138,10 +138,6 @@ def _operand(dosages: Array, factors: Indices) -> Operand:
 def _rounding_error(factors: Indices, shifted_means: Array) -> Array:
     scaled = factors * shifted_means
     return np.abs(np.rint(scaled) - scaled) / np.maximum(factors, 1)
-
-
-def _missing_rates(side: Standardized) -> Array:
-    return side.genotypes.counts[:, MISSING] / side.n_samples
 
 
 def _sample(side: Standardized) -> tuple[Indices, Array]:

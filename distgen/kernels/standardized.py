@@ -1,7 +1,8 @@
 """Standardised genotypes, Z, which are never expanded whole."""
 
+from collections.abc import Callable, Iterator
 from functools import cached_property
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -9,13 +10,12 @@ from numpy.typing import NDArray
 from distgen.data.cohort import Cohort
 from distgen.data.genotypes import Genotypes
 from distgen.errors import DistgenError
-from distgen.kernels.operator import Array, Indices
+from distgen.kernels.operator import Array
 from distgen.ops.expand import sum_by_sample, sum_by_variant
 from distgen.ops.packed import DOSAGE_OF_CODE, MISSING, Packed, packed_width
 from distgen.runtime import current_runtime
 
-# Partial sums take this many vectors whatever the number of variants, and add up alike on any thread count.
-_SHARES = 64
+_TASKS_PER_THREAD = 4
 
 
 class Standardized:
@@ -43,8 +43,13 @@ class Standardized:
             raise DistgenError("This needs genotypes, and a finished kernel (--grm) holds none.")
         return cls(cohort.genotypes, cohort.frequencies)
 
-    def select_samples(self, samples: Indices) -> "Standardized":
-        return Standardized(self.genotypes.select(samples=samples), self.frequencies, self.swapped)
+    def __getstate__(self) -> dict[str, Any]:
+        # What took a pass over the genotypes travels to workers. Tables that are quick to make do not.
+        return {name: value for name, value in vars(self).items() if name not in ("dosages", "levels")}
+
+    @cached_property
+    def missing_rates(self) -> Array:
+        return self.genotypes.counts[:, MISSING] / self.n_samples
 
     @cached_property
     def dosages(self) -> Array:
@@ -61,7 +66,8 @@ class Standardized:
     @cached_property
     def squared_norms(self) -> Array:
         """Σ z² for each sample."""
-        return self._sum_by_sample(self.levels**2)
+        with current_runtime().stage("diagonal"):
+            return self._sum_by_sample(self.levels**2)
 
     def multiply(self, effects: Array) -> Array:
         """Z @ effects: one number for each sample."""
@@ -69,12 +75,11 @@ class Standardized:
 
     def multiply_transposed(self, weights: Array) -> Array:
         """Z' @ weights: one number for each variant."""
-        levels = self.levels
 
-        def weigh(block: tuple[int, int]) -> Array:
-            return sum_by_variant(self.genotypes.read(*block), levels[slice(*block)], weights)
+        def weigh(blocks: Iterator[tuple[Packed, Array]]) -> Array:
+            return np.concatenate([sum_by_variant(block, levels, weights) for block, levels in blocks])
 
-        return np.concatenate(current_runtime().map(weigh, self.genotypes.blocks()))
+        return np.concatenate(self._scan(weigh, self.levels))
 
     def read(self, span: slice) -> Packed:
         """The packed calls of a long run of variants, read in parallel."""
@@ -91,12 +96,24 @@ class Standardized:
         return slab
 
     def _sum_by_sample(self, levels: Array) -> Array:
-        blocks = self.genotypes.blocks()
+        n_samples = self.n_samples
 
-        def add_share(share: int) -> Array:
-            total = np.zeros(self.n_samples)
-            for start, stop in blocks[share::_SHARES]:
-                total += sum_by_sample(self.genotypes.read(start, stop), levels[start:stop], self.n_samples)
-            return total
+        def add(blocks: Iterator[tuple[Packed, Array]]) -> Array:
+            return sum((sum_by_sample(*block, n_samples) for block in blocks), np.zeros(n_samples))
 
-        return np.sum(current_runtime().map(add_share, range(min(_SHARES, len(blocks)))), axis=0)
+        return sum(self._scan(add, levels), np.zeros(n_samples))
+
+    def _scan(self, task: Callable[[Iterator[tuple[Packed, Array]]], Array], levels: Array) -> list[Array]:
+        """Run `task` on the blocks of each run of variants, with their rows of `levels`, on any worker."""
+        blocks, runtime = self.genotypes.blocks(), current_runtime()
+        step = -(-len(blocks) // (_TASKS_PER_THREAD * runtime.total_threads))
+        runs = [
+            (blocks[first][0], blocks[first : first + step][-1][1]) for first in range(0, len(blocks), step)
+        ]
+
+        def scan(run: tuple[Genotypes, Array]) -> Array:
+            part, table = run
+            return task((part.read(start, stop), table[start:stop]) for start, stop in part.blocks())
+
+        parts = [(self.genotypes.select(variants=np.arange(*run)), levels[slice(*run)]) for run in runs]
+        return runtime.distribute(scan, parts)

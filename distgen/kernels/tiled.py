@@ -1,41 +1,161 @@
-"""A kernel held as float32 tiles of its lower triangle."""
+"""A matrix held as float32 tiles, by one holder on each worker."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from functools import cached_property, partial
+from operator import attrgetter, methodcaller
 
 import numpy as np
+import xxhash
 
-from distgen.kernels.holder import TileGrid, TileHolder
-from distgen.kernels.operator import Array, Indices
-from distgen.ops.tiles import Tile
+from distgen.kernels.holder import TileHolder, in_runs, room_here
+from distgen.kernels.operator import Array
+from distgen.kernels.recipe import Recipe
+from distgen.kernels.tiles import Position, Tiles, span_length
+from distgen.ops.tiles import Tile, as_cubic, cubic
+from distgen.runtime import current_runtime
+from distgen.runtime.progress import Advance
+from distgen.runtime.residents import Residents
+from distgen.runtime.scratch import Scratch
+
+# Without --scratch, a worker's tiles are checkpointed from this many multiply-adds: minutes of a laptop's work.
+_WORTH_A_CHECKPOINT = 3e14
+# Tiles that are used once are computed in sweeps of this size, or of enough rows to be worth a pass.
+_STREAMED_BYTES, _STREAMED_ROWS = 1 << 29, 8
 
 
 class TiledKernel:
-    """The `KernelOperator` over a holder's tiles. Hadamard powers are formed tile by tile and never stored."""
+    """The `KernelOperator` over holders' tiles. Hadamard powers are formed tile by tile and never stored."""
 
-    def __init__(self, holder: TileHolder) -> None:
-        self.holder = holder
-        self.n_samples = holder.grid.n_rows
+    def __init__(self, holders: Residents[TileHolder], window: slice) -> None:
+        self._holders, self._window = holders, window
+        self.n_samples = span_length(window)
+
+    @property
+    def facts(self) -> dict[str, int]:
+        """How the tiles were made, for a summary."""
+        each = self._holders.call(attrgetter("facts"))
+        totals = {name: sum(facts[name] for facts in each) for name in ("tiles_spilled", "tiles_resumed")}
+        return {name: value for facts in each for name, value in facts.items()} | totals
 
     def multiply(self, polynomials: Array, vectors: Array) -> Array:
-        return self.holder.multiply(polynomials, vectors)
+        shares = self._holders.call(
+            methodcaller("multiply", polynomials, vectors.astype(np.float32), self._window)
+        )
+        return sum(shares[1:], shares[0].astype(np.float64))
 
     def diagonal(self) -> Array:
-        parts = [self.holder.tiles[index, index].diagonal() for index in range(len(self.holder.rows))]
-        return np.concatenate(parts, dtype=np.float64)
+        return self._moments[1]
 
     def power_sums(self) -> Array:
-        return self.holder.power_sums()
+        return self._moments[0]
 
-    def subset(self, samples: Indices) -> "TiledKernel":
-        part = TileHolder(TileGrid.square(len(samples)))
-
-        def copy(i: int, k: int, tile: Tile) -> None:
-            tile[:] = self.holder.take(samples[part.rows[i]], samples[part.columns[k]])
-
-        part.for_each(copy)
-        return TiledKernel(part)
+    def subset(self, samples: slice) -> "TiledKernel":
+        return TiledKernel(self._holders, self._shifted(samples))
 
     def to_dense(self) -> Array:
         dense = np.empty((self.n_samples, self.n_samples))
-        for (i, k), tile in self.holder.tiles.items():
-            dense[self.holder.rows[i], self.holder.columns[k]] = tile
-            dense[self.holder.columns[k], self.holder.rows[i]] = tile.T
+        for share in self._holders.call(methodcaller("pieces", self._window, self._window)):
+            for rows, columns, tile in share:
+                dense[rows, columns], dense[columns, rows] = tile, tile.T
         return dense
+
+    def lower_rows(self, rows: slice) -> Tile:
+        """Some rows, as far as the last one's diagonal. Entries above the diagonal are arbitrary."""
+        block = np.empty((span_length(rows), rows.stop), np.float32)
+        asked = methodcaller("pieces", self._shifted(rows), self._shifted(slice(0, rows.stop)))
+        for share in self._holders.call(asked):
+            for down, across, tile in share:
+                block[down, across] = tile
+        return block
+
+    def _shifted(self, samples: slice) -> slice:
+        return slice(self._window.start + samples.start, self._window.start + samples.stop)
+
+    @cached_property
+    def _moments(self) -> list[Array]:
+        shares = self._holders.call(methodcaller("moments", self._window))
+        return [np.sum(parts, axis=0) for parts in zip(*shares, strict=True)]
+
+
+@contextmanager
+def hold_kernel(recipe: Recipe, *, purpose: str = "", reserved: int = 0) -> Iterator[TiledKernel]:
+    """Compute a symmetric matrix, and hold it until the block ends.
+
+    Args:
+        recipe: The matrix.
+        purpose: What tells this job from others that may need the same matrix at the same time, and would
+            otherwise share its scratch folder and clear it under each other.
+        reserved: The memory that this process needs meanwhile.
+    """
+    runtime = current_runtime()
+    panels = recipe.grid.panels(runtime.n_workers)
+
+    def scratch() -> Scratch:
+        return runtime.scratch_folder(xxhash.xxh3_128_hexdigest((recipe.fingerprint() + purpose).encode()))
+
+    with runtime.job():
+        if not runtime.cluster:
+            room_here(recipe, len(panels[0]), reserved)  # refuses before the first pass over the inputs
+        recipe.prepare()
+        with runtime.stage(recipe.stage, None if runtime.cluster else len(panels[0])) as advance:
+            # Here the folder's name, which takes a pass over the inputs, is worked out only if it is needed.
+            folder = partial(_itself, scratch()) if runtime.cluster else scratch
+            build = partial(
+                TileHolder,
+                durable=is_durable(recipe),
+                reserved=0 if runtime.cluster else reserved,
+                advance=_for_workers(advance),
+            )
+            holders = Residents([partial(build, recipe, panel, folder) for panel in panels])
+        with holders:
+            yield TiledKernel(holders, slice(0, recipe.grid.n_rows))
+
+
+def is_durable(recipe: Recipe) -> bool:
+    """Whether all of a recipe's tiles are written to scratch space, so that a killed job can go on."""
+    runtime = current_runtime()
+    cost = recipe.entry_cost * recipe.grid.n_entries / runtime.n_workers
+    return cost > (0 if runtime.scratch else _WORTH_A_CHECKPOINT)
+
+
+def multiply_once(recipe: Recipe, polynomial: Array, vector: Array) -> Array:
+    """(c₁·K + c₂·K∘K + …) @ `vector`, for a matrix of any size whose tiles are dropped once they are used."""
+    runtime = current_runtime()
+    panels = recipe.grid.panels(runtime.n_workers)
+    recipe.prepare()
+    with runtime.stage(recipe.stage, None if runtime.cluster else len(panels[0])) as advance:
+        stream = partial(_Streamed, recipe, polynomial, vector.astype(np.float32), _for_workers(advance))
+        with Residents([partial(stream, panel) for panel in panels]) as results:
+            return np.sum(results.call(attrgetter("product")), axis=0)
+
+
+class _Streamed:
+    """One worker's share of `multiply_once`."""
+
+    def __init__(
+        self, recipe: Recipe, polynomial: Array, vector: Tile, advance: Advance, panel: Sequence[Position]
+    ) -> None:
+        grid = recipe.grid
+        worthwhile = max(_STREAMED_BYTES // grid.tile_bytes, _STREAMED_ROWS * len(grid.columns))
+        self.product = np.zeros(grid.n_rows)
+        for sweep in in_runs(panel, min(worthwhile, room_here(recipe, len(panel), 0).computed)):
+            tiles = Tiles(grid, sweep)
+            recipe.fill(tiles, advance)
+            # With one vector the arithmetic is nothing beside computing the tiles.
+            for (i, k), tile in tiles.items():
+                cubic(tile, as_cubic(polynomial), tile)
+                self.product[grid.rows[i]] += tile @ vector[grid.columns[k]]
+            del tiles, tile
+
+    def close(self) -> None:
+        """It holds nothing."""
+
+
+def _itself(folder: Scratch) -> Scratch:
+    return folder
+
+
+def _for_workers(advance: Advance) -> Advance:
+    """A progress bar cannot be sent to another process."""
+    return (lambda steps: None) if current_runtime().cluster else advance

@@ -14,7 +14,7 @@ _PROBE_BLOCK = 256
 
 
 def cholesky_bytes(n_samples: int, degree: int) -> int:
-    return 8 * n_samples**2 * (degree + 1)
+    return 8 * n_samples**2 * (degree + 1) + 8 * n_samples * _PROBE_BLOCK * 6 * (degree + 1)
 
 
 class CholeskySolver(Solver):

@@ -21,6 +21,11 @@ _FOLD_TOLERANCE = 1e-3
 _FINAL_TOLERANCE = 1e-5
 
 
+def conjugate_bytes(n_samples: int, degree: int, n_fixed: int) -> int:
+    """The blocks of vectors that a solve holds: about twelve, and the probes' products and the folds' designs."""
+    return 8 * n_samples * ((_FIRST_PROBES + 1) * (12 + 2 * degree) + 14 * n_fixed)
+
+
 class ConjugateSolver(Solver):
     """Needs only products with the terms. Each pass over the kernel advances a whole block of vectors."""
 

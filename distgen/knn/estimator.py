@@ -4,18 +4,21 @@ from dataclasses import asdict
 from numbers import Integral
 from typing import Any
 
+import numpy as np
 import pandas as pd
+import xxhash
 
 from distgen.data.cohort import Cohort
 from distgen.errors import DistgenError, require_choice
-from distgen.kernels.gcta import read_gcta
+from distgen.kernels.gcta import GctaKernel
 from distgen.kernels.operator import MAX_DEGREE, Array
 from distgen.kernels.precision import PRECISIONS
-from distgen.kernels.product import MISSING_RULES, product_kernel
+from distgen.kernels.product import MISSING_RULES, ProductKernel
+from distgen.kernels.recipe import Recipe
 from distgen.kernels.standardized import Standardized
-from distgen.kernels.tiled import TiledKernel
+from distgen.kernels.tiled import hold_kernel
 from distgen.knn.components import describe_components, liability_factor
-from distgen.knn.fitting import Blup, Problem, Settings
+from distgen.knn.fitting import Problem, Settings
 from distgen.knn.kernel_part import KernelPart
 from distgen.knn.minque import METHODS
 from distgen.knn.terms import Terms
@@ -103,16 +106,23 @@ class KNN(Estimator):
             self.seed,
         )
         problem = Problem(design, trait, binary=binary, settings=settings)
-        genotypes, int8_variants = None, None
-        if training.grm is not None:
-            holder = read_gcta(training.grm, training.grm_rows)
-        else:
-            genotypes = Standardized.of(training)
-            product = product_kernel(genotypes, missing=self.missing, precision=self.precision)
-            holder, int8_variants = product.holder, product.int8_variants
-            del product  # frees the pairwise divisors
-        terms = Terms(TiledKernel(holder), self.degree)
-        estimate, blup = problem.solve(terms)
+        genotypes = None if training.grm is not None else Standardized.of(training)
+        # Jobs that share a kernel differ in these, and so do not share a scratch folder.
+        purpose = repr((settings, xxhash.xxh3_128_hexdigest(np.column_stack([trait, design]).tobytes())))
+        with hold_kernel(
+            self._recipe(training, genotypes, problem), purpose=purpose, reserved=problem.nbytes
+        ) as kernel:
+            terms = Terms(kernel, self.degree)
+            estimate, blup = problem.solve(terms)
+            spreads, facts = terms.spreads(), kernel.facts
+            # K = ZZ'/m, so its part of a prediction is a score over variants: exact, and about no one person.
+            has_effects = genotypes is not None and self.missing == "mean"
+            polynomial = estimate.theta[:-1] * ((terms.powers[:-1] > 1) | (not has_effects))
+            own_values = np.zeros(len(training))
+            if blup and polynomial.any():
+                own_values[problem.order] = kernel.multiply(
+                    polynomial[None], blup.alpha[problem.order, None]
+                ).ravel()
 
         self._effects: Array | None = None
         self._kernel_part: KernelPart | None = None
@@ -124,44 +134,36 @@ class KNN(Estimator):
                 "predictions. Fit again with --method iterated."
             )
         else:
-            self._prepare_prediction(training, genotypes, terms, estimate.theta, blup)
+            if genotypes and has_effects:
+                with current_runtime().stage("effects"):
+                    sums = genotypes.multiply_transposed(blup.alpha)
+                self._effects = sums * estimate.theta[0] / genotypes.n_variants
+            if polynomial.any():
+                self._kernel_part = KernelPart.of(training, blup.alpha, polynomial, own_values)
             self._calibration = Calibration.fit(blup.cross_validated, trait) if binary else None
             self.cross_validated_ = pd.Series(
                 self._link(blup.cross_validated), training.samples, name="predicted"
             )
         factor = liability_factor(self.prevalence, trait.mean()) if self.prevalence else None
         self.summary_: dict[str, Any] = {
-            **describe_components(estimate, terms.spreads(), factor),
+            **describe_components(estimate, spreads, factor),
             "log_likelihood": blup.log_likelihood if blup else None,
             "fixed_effects": dict(zip(inputs.design.names, blup.beta.tolist(), strict=True)) if blup else {},
             "solver": {
                 "traces": "exact" if problem.exact else "random probes",
                 "probes": estimate.probes,
                 "iterations": estimate.iterations,
-                "int8_variants": int8_variants,
+                **facts,
             },
             "individual_level": self._kernel_part is not None,
         }
 
-    def _prepare_prediction(
-        self, training: Cohort, genotypes: Standardized | None, terms: Terms, theta: Array, blup: Blup
-    ) -> None:
-        polynomial = theta[:-1].copy()
-        with current_runtime().stage("effects"):
-            if genotypes is not None and self.missing == "mean":
-                # K = ZZ'/m, so its part is a score over variants: exact, quick, and about no one person.
-                self._effects = (
-                    genotypes.multiply_transposed(blup.alpha) * polynomial[0] / genotypes.n_variants
-                )
-                polynomial[0] = 0
-            if polynomial.any():
-                part = self._kernel_part = KernelPart(
-                    training.samples, blup.alpha, polynomial, grm=training.grm
-                )
-                part.own_values = terms.kernel.multiply(polynomial[None], blup.alpha[:, None]).ravel()
-                if genotypes is not None:
-                    calls = part.genotypes = genotypes.genotypes
-                    part.url, part.fingerprint = calls.url, calls.fingerprint()
+    def _recipe(self, training: Cohort, genotypes: Standardized | None, problem: Problem) -> Recipe:
+        if training.grm is not None:
+            return GctaKernel(training.grm, training.grm_rows[problem.order])
+        if genotypes is None or self.batches > 1:
+            genotypes = Standardized.of(training[problem.order])
+        return ProductKernel(genotypes, missing=self.missing, precision=self.precision)
 
     def _predict(self, cohort: Cohort, match: str) -> Prediction:
         inputs, part = self.inputs_, self._kernel_part

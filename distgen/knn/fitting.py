@@ -2,6 +2,7 @@
 
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
+from itertools import accumulate, pairwise
 
 import numpy as np
 
@@ -9,8 +10,9 @@ from distgen.data.splits import stratified_groups
 from distgen.errors import ConvergenceError, DistgenError
 from distgen.kernels.operator import Array, Indices
 from distgen.kernels.precision import factorising_is_cheap
+from distgen.kernels.tiles import span_length
 from distgen.knn.cholesky import CholeskySolver, cholesky_bytes
-from distgen.knn.conjugate import ConjugateSolver
+from distgen.knn.conjugate import ConjugateSolver, conjugate_bytes
 from distgen.knn.minque import RESIDUAL_FLOOR, Estimate, estimate_components, trait_variance
 from distgen.knn.solver import FixedEffects, NotPositiveDefinite, Solver
 from distgen.knn.terms import Terms
@@ -23,6 +25,7 @@ _EXACT_COST = {"iterated": 5, "minque0": 12, "minque1": 25}
 # Below this share of V's diagonal, a ridge leaves V as good as singular.
 _SINGULAR_RIDGE = 1e-3
 _SPARE_SAMPLES = 2
+_MOST_AUTO_BYTES = 400 << 20
 _THREADED_SAMPLES = 1500
 
 
@@ -57,7 +60,13 @@ class Blup:
 
 
 class Problem:
-    """A trait and its design matrix. All that can be refused is refused here, before any kernel is computed."""
+    """A trait and its design matrix. All that can be refused is refused here, before any kernel is computed.
+
+    Attributes:
+        order: The samples as the kernel must have them, so that each batch is a block on its diagonal.
+        exact: Whether the components come from exact traces.
+        nbytes: The memory that solving needs beside the kernel.
+    """
 
     def __init__(self, design: Array, trait: Array, *, binary: bool, settings: Settings) -> None:
         self._design, self._trait, self._binary, self._settings = design, trait, binary, settings
@@ -75,21 +84,30 @@ class Problem:
                 "The covariates explain the trait exactly. Leave the trait out of --covar-name."
             )
         self._seeds = np.random.SeedSequence(settings.seed).spawn(settings.batches + 1)
-        self._batches = self._groups(settings.batches, settings.seed)
-        sizes = [len(batch) for batch in self._batches]
+        batches = self._groups(settings.batches, settings.seed)
+        self._folds = self._groups(min(FOLDS, n_samples), settings.seed + 1)
+        self.order = np.concatenate(batches)
+        sizes = [len(batch) for batch in batches]
+        self._batches = [slice(*ends) for ends in pairwise([0, *accumulate(sizes)])]
+        exact_bytes = sum(cholesky_bytes(size, settings.degree) for size in sizes)
         cheap = factorising_is_cheap(sizes, _EXACT_COST[settings.method])
+        cheap &= exact_bytes <= _MOST_AUTO_BYTES
         self.exact = settings.precision == "full" or (settings.precision == "auto" and cheap)
-        if self.exact:
-            current_runtime().require_memory(
-                2 * n_samples**2 + sum(cholesky_bytes(size, settings.degree) for size in sizes),
-                f"An exact fit of {n_samples:,} samples",
-                "Use --precision fast, or --batches.",
-            )
+        self._ends_exact = self.exact and (settings.batches == 1 or factorising_is_cheap([n_samples], 1))
+        at_end = cholesky_bytes(n_samples, settings.degree) if self._ends_exact else 0
+        self.nbytes = max(exact_bytes * self.exact, at_end) + conjugate_bytes(
+            n_samples, settings.degree, n_fixed
+        )
+        current_runtime().require_memory(
+            self.nbytes,
+            f"{'An exact' if self.exact else 'A'} fit of {n_samples:,} samples",
+            "Use --precision fast, or --batches." if self.exact else "Raise --memory.",
+        )
 
     def solve(self, terms: Terms) -> tuple[Estimate, Blup | None]:
         """The components, and the solution at them unless they leave V singular or indefinite."""
         settings, runtime = self._settings, current_runtime()
-        with runtime.stage("components") as advance, _blas_threads(self.exact, len(self._batches[0])):
+        with runtime.stage("components") as advance, _blas_threads(self.exact, self._batches[0].stop):
             solvers = [
                 self._solver(terms, batch, seed, exact=self.exact)
                 for batch, seed in zip(self._batches, self._seeds, strict=False)
@@ -102,16 +120,17 @@ class Problem:
                 advance=advance,
             )
         if settings.batches > 1:
-            exact = self.exact and factorising_is_cheap([terms.n_samples], 1)
             solvers.clear()
-            solvers.append(self._solver(terms, np.arange(terms.n_samples), self._seeds[-1], exact=exact))
+            solvers.append(
+                self._solver(terms, slice(0, terms.n_samples), self._seeds[-1], exact=self._ends_exact)
+            )
         with runtime.stage("solution"), _blas_threads(solvers[0].exact, terms.n_samples):
             return estimate, self._blup(solvers[0], estimate.theta)
 
-    def _solver(self, terms: Terms, samples: Indices, seed: np.random.SeedSequence, *, exact: bool) -> Solver:
-        if len(samples) < terms.n_samples:
+    def _solver(self, terms: Terms, samples: slice, seed: np.random.SeedSequence, *, exact: bool) -> Solver:
+        if span_length(samples) < terms.n_samples:
             terms = terms.subset(samples)
-        design, trait = self._design[samples], self._trait[samples]
+        design, trait = self._design[self.order[samples]], self._trait[self.order[samples]]
         return (
             CholeskySolver(terms, design, trait)
             if exact
@@ -124,10 +143,10 @@ class Problem:
             return None
         if theta[-1] == 0:
             theta = np.append(theta[:-1], RESIDUAL_FLOOR * trait_variance([solver]))
-        folds = self._groups(min(FOLDS, terms.n_samples), self._settings.seed + 1)
+        places = np.argsort(self.order)
         try:
             solver.set_components(theta)
-            alphas = solver.solve_trait_by_fold(folds)
+            alphas = solver.solve_trait_by_fold([places[fold] for fold in self._folds])
         except NotPositiveDefinite:
             if not iterated:
                 return None
@@ -136,14 +155,14 @@ class Problem:
                 "samples, lower --degree, or use a kernel made with --missing mean."
             ) from None
         # V·α is y − Xβ for those who took part, and the genetic prediction for those who did not.
-        random_parts = terms.combined(theta, alphas)
+        random_parts = terms.combined(theta, alphas)[places]
         cross_validated = np.empty(terms.n_samples)
-        for fold, random_part in zip(folds, random_parts.T[1:], strict=True):
+        for fold, random_part in zip(self._folds, random_parts.T[1:], strict=True):
             others = np.delete(np.arange(terms.n_samples), fold)
             beta = FixedEffects(self._design[others]).coefficients((self._trait - random_part)[others])
             cross_validated[fold] = self._design[fold] @ beta + random_part[fold]
-        beta = solver.fixed.coefficients(self._trait - random_parts[:, 0])
-        return Blup(beta, alphas[:, 0].copy(), cross_validated, solver.log_likelihood())
+        beta = solver.fixed.coefficients((self._trait - random_parts[:, 0])[self.order])
+        return Blup(beta, alphas[places, 0], cross_validated, solver.log_likelihood())
 
     def _groups(self, count: int, seed: int) -> list[Indices]:
         # Balancing a quantitative trait would make the groups depend on the values that they estimate from.

@@ -3,7 +3,6 @@
 from dataclasses import dataclass, field
 from typing import Any, Self
 
-import numpy as np
 import pandas as pd
 
 from distgen.data.cohort import Cohort
@@ -11,18 +10,14 @@ from distgen.data.gcta import GctaFile
 from distgen.data.genotypes import Genotypes, open_genotypes
 from distgen.data.matching import match_variants
 from distgen.errors import DistgenError
-from distgen.kernels.gcta import read_gcta
+from distgen.kernels.gcta import GctaKernel
 from distgen.kernels.operator import Array, Indices
-from distgen.kernels.product import product_kernel
+from distgen.kernels.product import ProductKernel
 from distgen.kernels.standardized import Standardized
+from distgen.kernels.tiled import multiply_once
 from distgen.model.inputs import Aligned
 from distgen.model.saved import SavedModel
-from distgen.runtime import current_runtime
 from distgen.runtime.outputs import Location
-
-# New people are taken in panels, whose kernel with the training people takes about this much.
-_PANEL_BYTES = 1 << 29
-_SMALLEST_PANEL = 2048
 
 
 @dataclass
@@ -47,6 +42,13 @@ class KernelPart:
     grm: GctaFile | None = field(default=None, repr=False)
     own_values: Array | None = field(default=None, repr=False)
 
+    @classmethod
+    def of(cls, training: Cohort, alpha: Array, polynomial: Array, own_values: Array) -> Self:
+        """The part of a model that was just fitted, whose value for its own people is known."""
+        calls = training.genotypes
+        url, fingerprint = (calls.url, calls.fingerprint()) if calls else (None, None)
+        return cls(training.samples, alpha, polynomial, url, fingerprint, calls, training.grm, own_values)
+
     def from_genotypes(self, new: Aligned, variants: pd.DataFrame, *, missing: str, precision: str) -> Array:
         rows = new.genotypes
         if (
@@ -57,18 +59,8 @@ class KernelPart:
         ):
             return self.own_values
         columns = Standardized(self._open(variants).select(variants=new.present), rows.frequencies)
-
-        def multiply(panel: Indices) -> Array:
-            product = product_kernel(
-                rows.select_samples(panel),
-                columns,
-                missing=missing,
-                precision=precision,
-                divisor=len(variants),
-            )
-            return product.holder.multiply(self.polynomial[None], self.alpha[:, None]).ravel()
-
-        return np.concatenate([multiply(panel) for panel in self._panels(rows.n_samples)])
+        recipe = ProductKernel(rows, columns, missing=missing, precision=precision, divisor=len(variants))
+        return multiply_once(recipe, self.polynomial, self.alpha)
 
     def from_gcta(self, file: GctaFile, new: Cohort) -> Array:
         if self.own_values is not None and file is self.grm and new.samples.equals(self.samples):
@@ -76,14 +68,7 @@ class KernelPart:
         columns = self._find(
             file.samples, file.prefix, "Give a kernel that holds them beside the new people."
         )
-        return np.concatenate(
-            [
-                read_gcta(file, new.grm_rows[panel], columns)
-                .multiply(self.polynomial[None], self.alpha[:, None])
-                .ravel()
-                for panel in self._panels(len(new))
-            ]
-        )
+        return multiply_once(GctaKernel(file, new.grm_rows, columns), self.polynomial, self.alpha)
 
     def save(self, saved: SavedModel) -> None:
         saved.values["training"] = {"url": self.url, "fingerprint": self.fingerprint}
@@ -98,11 +83,6 @@ class KernelPart:
         )
         url = moved_to or training["url"]
         return cls(samples, saved.arrays["alpha"], saved.arrays["polynomial"], url, training["fingerprint"])
-
-    def _panels(self, n_samples: int) -> list[Indices]:
-        room = min(_PANEL_BYTES, current_runtime().memory // 4)
-        height = max(_SMALLEST_PANEL, room // (4 * len(self.samples)))
-        return np.array_split(np.arange(n_samples), -(-n_samples // height))
 
     def _open(self, variants: pd.DataFrame) -> Genotypes:
         if self.genotypes is not None:

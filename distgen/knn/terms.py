@@ -4,7 +4,7 @@ from functools import cached_property
 
 import numpy as np
 
-from distgen.kernels.operator import Array, Indices, KernelOperator
+from distgen.kernels.operator import Array, KernelOperator
 
 RESIDUAL = "residual"
 
@@ -22,7 +22,7 @@ class Terms:
         #: Each term's power of K. The identity counts as power 0.
         self.powers = np.array([*range(1, degree + 1), 0])
 
-    def subset(self, samples: Indices) -> "Terms":
+    def subset(self, samples: slice) -> "Terms":
         return Terms(self.kernel.subset(samples), self.degree)
 
     def each(self, vectors: Array) -> Array:

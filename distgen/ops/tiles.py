@@ -22,6 +22,11 @@ def add_centred(
             target[k] += scale * np.float32(np.int32(source[k] - offset - column_offsets[k]))
 
 
+def as_cubic(polynomial: NDArray[np.float64]) -> NDArray[np.float32]:
+    """The three coefficients that `cubic` takes, from those of K and of as many higher powers as there are."""
+    return np.pad(polynomial, (0, 3 - len(polynomial))).astype(np.float32)
+
+
 @njit(nogil=True, cache=True, fastmath={"contract"})
 def cubic(tile: Tile, coefficients: NDArray[np.float32], out: Tile) -> None:
     """Write c₁·K + c₂·K∘K + c₃·K∘K∘K into `out`."""

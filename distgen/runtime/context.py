@@ -67,6 +67,8 @@ class Runtime:
         self.progress = progress
         #: The connection, while the block is open.
         self.cluster: Cluster | None = None
+        #: Whether this is the runtime of a cluster's worker.
+        self.is_worker = False
         self._connect = cluster and partial(connect, cluster, workers=workers, threads=threads, memory=budget)
         self._timers: list[dict[str, float]] = []
         self._exits: list[ExitStack] = []
@@ -232,7 +234,9 @@ def _run_task(function: Callable[[Item], Result], item: Item) -> Result:
 
 @lru_cache(maxsize=8)
 def _worker_runtime(threads: int, memory: int, scratch: str | None) -> Runtime:
-    return Runtime(threads=threads, memory=memory, scratch=scratch)
+    runtime = Runtime(threads=threads, memory=memory, scratch=scratch)
+    runtime.is_worker = True
+    return runtime
 
 
 def _run_on_worker(call: Callable[[], Result], threads: int, memory: int, scratch: str | None) -> Result:

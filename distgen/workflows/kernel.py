@@ -5,7 +5,7 @@ from typing import Any
 from distgen.data.cohort import Cohort
 from distgen.errors import require_choice
 from distgen.kernels.gcta import SUFFIXES, write_gcta
-from distgen.kernels.product import product_kernel
+from distgen.kernels.product import ProductKernel
 from distgen.kernels.standardized import Standardized
 from distgen.runtime.outputs import Location, staged_files
 
@@ -33,16 +33,12 @@ def write_kernel(
         overwrite: Whether to replace existing files.
 
     Returns:
-        The counts of `samples` and `variants`, of the `int8_variants` among them, and `Cohort.provenance`.
+        The counts of `samples` and `variants`, of the `int8_variants` among them, of `tiles_spilled`
+        and `tiles_resumed`, and `Cohort.provenance`.
     """
     require_choice("--kind", kind, KINDS)
     with staged_files(out, SUFFIXES, overwrite=overwrite) as prefix:
         genotypes = Standardized.of(cohort)
-        product = product_kernel(genotypes, missing=missing, precision=precision)
-        write_gcta(prefix, product, cohort.samples, genotypes.n_variants)
-    counts = {
-        "samples": len(cohort),
-        "variants": genotypes.n_variants,
-        "int8_variants": product.int8_variants,
-    }
-    return counts | cohort.provenance()
+        recipe = ProductKernel(genotypes, missing=missing, precision=precision)
+        facts = write_gcta(prefix, recipe, cohort.samples, purpose=str(out))
+    return {"samples": len(cohort), "variants": genotypes.n_variants, **facts, **cohort.provenance()}

@@ -29,6 +29,7 @@ from distgen.runtime.outputs import Location, staged_folder
 
 #: What every run folder holds. A fit adds its model.
 FILES = ("summary.json", "predictions.tsv", "excluded.tsv", "report.html")
+_MARKERS = ("model/model.json", "summary.json")
 _LIBRARIES = ("numpy", "scipy", "numba", "torch", "dask", "pandas", "zarr", "scikit-learn")
 
 
@@ -122,8 +123,9 @@ def run_folder(
 ) -> Iterator[Results]:
     """A folder for `FILES` and `extra`, which appears whole or not at all."""
     with (
-        staged_folder(out, owns=(*FILES, *extra), overwrite=overwrite) as folder,
+        staged_folder(out, owns=(*FILES, *extra), markers=_MARKERS, overwrite=overwrite) as folder,
         current_runtime().timing() as seconds,
+        current_runtime().job(),
     ):
         yield Results(folder, seconds, command)
 
@@ -148,6 +150,9 @@ def _describe_source(cohort: Cohort) -> dict[str, Any]:
             "path": without_credentials(cohort.grm.prefix),
             "fingerprint": fingerprint(cohort.grm),
         }
+    if (features := cohort.features) is not None:
+        path = features.path and without_credentials(features.path)
+        return {"role": "features", "path": path, "fingerprint": features.fingerprint()}
     genotypes = cohort.listed_genotypes
     assert genotypes is not None
     return {"role": "genotypes", "path": location_of(genotypes), "fingerprint": genotypes.fingerprint()}

@@ -3,10 +3,15 @@ import pytest
 
 from distgen import Cohort, DistgenError, write_kernel
 from distgen.data.gcta import GctaFile
-from distgen.kernels.gcta import read_gcta
-from distgen.kernels.tiled import TiledKernel
+from distgen.kernels.gcta import GctaKernel
+from distgen.kernels.tiled import hold_kernel
 from tests import reference
-from tests.studies import study
+from tests.studies import entries, study
+
+
+def read(file, rows):
+    with hold_kernel(GctaKernel(file, rows)) as kernel:
+        return kernel.to_dense()
 
 
 @pytest.fixture
@@ -32,13 +37,13 @@ def test_written_files_hold_the_triangle_its_divisors_and_the_ids(tmp_path, miss
 def test_any_rows_are_read(stored, count, order):
     file, matrix = stored
     rows = order(np.random.default_rng(count).permutation(601)[:count])
-    np.testing.assert_array_equal(TiledKernel(read_gcta(file, rows)).to_dense(), matrix[np.ix_(rows, rows)])
+    np.testing.assert_array_equal(read(file, rows), matrix[np.ix_(rows, rows)])
 
 
 def test_the_block_between_two_sets_of_people_is_read(stored):
     file, matrix = stored
     rows, columns = np.arange(0, 601, 2), np.random.default_rng(0).permutation(601)[:400]
-    found = read_gcta(file, rows, columns).take(np.arange(301), np.arange(400))
+    found = entries(GctaKernel(file, rows, columns))
     np.testing.assert_array_equal(found, matrix[np.ix_(rows, columns)])
 
 
@@ -47,5 +52,5 @@ def test_nan_is_refused_only_among_the_people_used(tmp_path):
     matrix[500, 3] = np.nan
     reference.write_grm(tmp_path / "k", matrix, samples)
     with pytest.raises(DistgenError, match=r"k\.grm\.bin holds NaN"):
-        read_gcta(GctaFile(tmp_path / "k"), np.arange(601))
-    assert TiledKernel(read_gcta(GctaFile(tmp_path / "k"), np.arange(4, 601))).diagonal().sum() == 597
+        read(GctaFile(tmp_path / "k"), np.arange(601))
+    assert read(GctaFile(tmp_path / "k"), np.arange(4, 601)).diagonal().sum() == 597

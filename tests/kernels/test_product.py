@@ -7,19 +7,19 @@ import pytest
 
 from distgen import Cohort, DistgenError, Runtime
 from distgen.data.genotypes import genotypes_from_array
-from distgen.kernels.product import product_kernel
+from distgen.kernels.product import ProductKernel, SharedCalls
 from distgen.kernels.standardized import Standardized
-from distgen.kernels.tiled import TiledKernel
+from distgen.kernels.tiled import hold_kernel
 from distgen.ops.int8 import int8_is_usable
 from tests import reference
-from tests.studies import study
+from tests.studies import entries, study
 
 needs_int8 = pytest.mark.skipif(not int8_is_usable(), reason="this processor has no int8 dot products")
 
 
 def compute(genotypes, **options):
-    product = product_kernel(Standardized.of(Cohort(genotypes)), **options)
-    return TiledKernel(product.holder).to_dense(), product
+    with hold_kernel(ProductKernel(Standardized.of(Cohort(genotypes)), **options)) as kernel:
+        return kernel.to_dense(), kernel.facts
 
 
 def assert_contract(found, exact):
@@ -33,10 +33,12 @@ def assert_contract(found, exact):
 def test_full_precision_equals_the_definition(samples, tile_size, missing):
     data = study(samples, 700, missing=0.1)
     exact, divisors = reference.kernel(data.dosages, pairwise=missing == "pairwise")
-    found, product = compute(data.genotypes, missing=missing, precision="full", tile_size=tile_size)
+    found, _ = compute(data.genotypes, missing=missing, precision="full", tile_size=tile_size)
     np.testing.assert_allclose(found, exact, atol=3e-6, rtol=1e-6)
     if missing == "pairwise":
-        np.testing.assert_array_equal(TiledKernel(product.shared_calls).to_dense(), divisors)
+        recipe = ProductKernel(Standardized.of(Cohort(data.genotypes)), missing=missing, tile_size=tile_size)
+        with hold_kernel(SharedCalls(recipe)) as counts:
+            np.testing.assert_array_equal(counts.to_dense(), divisors)
 
 
 @pytest.mark.parametrize("missing", ["mean", "pairwise"])
@@ -85,8 +87,8 @@ def test_the_contract_holds_for_copied_variants_and_people_with_few_calls():
 def test_common_variants_take_the_int8_product_and_hard_ones_do_not():
     easy = compute(study(803, 12_000, missing=0.005).genotypes, precision="fast")[1]
     hard = compute(study(803, 12_000, missing=0.05, rare=0.99).genotypes, precision="fast")[1]
-    assert easy.int8_variants > 11_000
-    assert hard.int8_variants < 6000
+    assert easy["int8_variants"] > 11_000
+    assert hard["int8_variants"] < 6000
 
 
 @pytest.mark.parametrize("precision", ["fast", "full"])
@@ -119,11 +121,8 @@ def test_the_kernel_with_new_people_whose_alleles_are_swapped(precision, missing
     rows = Standardized(
         genotypes_from_array(np.nan_to_num(new, nan=-1).astype(np.int8)), cohort.frequencies, swapped
     )
-    holder = product_kernel(rows, Standardized.of(cohort[301:]), missing=missing, precision=precision).holder
-    errors = (
-        holder.take(np.arange(301), np.arange(502))
-        - reference.kernel(data.dosages, pairwise=missing == "pairwise")[0][:301, 301:]
-    )
+    found = entries(ProductKernel(rows, Standardized.of(cohort[301:]), missing=missing, precision=precision))
+    errors = found - reference.kernel(data.dosages, pairwise=missing == "pairwise")[0][:301, 301:]
     assert np.abs(errors).max() < 5e-4
     assert np.sqrt((errors**2).mean()) < 2e-5
 
@@ -145,7 +144,7 @@ def test_a_pair_with_no_call_in_common_gets_zero():
 
 
 def test_a_kernel_past_the_memory_budget_is_refused_with_its_size():
-    with Runtime(memory="1MB"), pytest.raises(DistgenError, match=r"needs [\d.]+ MiB of memory.*--memory"):
+    with Runtime(memory="1MB"), pytest.raises(DistgenError, match=r"needs [\d.]+ .iB of memory.*--memory"):
         compute(study().genotypes)
 
 

@@ -68,7 +68,7 @@ def test_iterating_reaches_reml(degree, seed):
 
 def test_unconstrained_iteration_is_a_fixed_point_of_minque_below_zero():
     data = study()
-    trait = data.draw([0.7, -0.05, 0.6], seed=2)
+    trait = data.draw([0.7, 0, 0.3], seed=5)
     theta = KNN(constrained=False).fit(data.cohort(trait)).components_["variance"].to_numpy()
     f, u = reference.equations(theta, reference.terms(data.kernel, 2), np.ones((400, 1)), trait)
     assert theta[1] < 0
@@ -131,7 +131,8 @@ def test_thread_count_does_not_change_a_fast_fit():
 @pytest.mark.parametrize("method", ["iterated", "minque1"])
 def test_batches_pool_their_equations(method):
     cohort, (h, x, y) = problem(2)
-    batches = Problem(x, y, binary=False, settings=Settings(2, method, True, 3, "full", 100, 0))._batches
+    order = Problem(x, y, binary=False, settings=Settings(2, method, True, 3, "full", 100, 0))
+    batches = [order.order[span] for span in order._batches]
     assert sorted(np.concatenate(batches)) == list(range(400))
     groups = [([term[np.ix_(rows, rows)] for term in h], x[rows], y[rows]) for rows in batches]
     if method == "iterated":

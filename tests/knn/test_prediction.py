@@ -6,7 +6,8 @@ from sklearn.model_selection import cross_val_score
 
 from distgen import KNN, Cohort, DistgenError
 from distgen.data.genotypes import genotypes_from_array
-from distgen.knn.fitting import FOLDS, Problem, Settings
+from distgen.kernels.recipe import Room
+from distgen.knn.fitting import Problem, Settings
 from distgen.model.calibration import Calibration
 from tests import reference
 from tests.studies import study
@@ -47,12 +48,11 @@ def test_predictions_are_the_blup(data, trait, options, precision, tolerance):
     np.testing.assert_allclose(model.fixed_effects_, beta, rtol=tolerance)
 
 
-def test_many_new_people_are_taken_in_panels(monkeypatch, data, trait):
+def test_many_new_people_are_taken_in_sweeps(monkeypatch, data, trait):
     cohort = data.cohort(trait)
     model = KNN().fit(cohort[TRAIN])
     whole = model.predict(cohort)
-    monkeypatch.setattr("distgen.knn.kernel_part._PANEL_BYTES", 1)
-    monkeypatch.setattr("distgen.knn.kernel_part._SMALLEST_PANEL", 90)
+    monkeypatch.setattr(Room, "of", lambda *_, **__: Room(computed=1, kept=1))
     np.testing.assert_allclose(model.predict(cohort), whole, atol=1e-6)
 
 
@@ -60,7 +60,7 @@ def test_many_new_people_are_taken_in_panels(monkeypatch, data, trait):
 def test_cross_validation_equals_solving_without_each_fold(data, trait, precision, tolerance):
     model = KNN(precision=precision).fit(data.cohort(trait, covariates=True))
     settings = Settings(2, "iterated", True, 1, precision, 100, 0)
-    for fold in Problem(data.design, trait, binary=False, settings=settings)._groups(FOLDS, 1):
+    for fold in Problem(data.design, trait, binary=False, settings=settings)._folds:
         others = np.delete(np.arange(400), fold)
         expected, _ = reference.blup(theta_of(model), data.kernel, data.design, trait, others, fold)
         np.testing.assert_allclose(model.cross_validated_.iloc[fold], expected, atol=tolerance)

@@ -1,0 +1,115 @@
+"""How a matrix is cut into tiles, and a group of them in memory."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import pairwise
+from typing import Self, TypeVar
+
+import numpy as np
+
+from distgen.kernels.operator import Array
+from distgen.ops.tiles import Tile
+from distgen.runtime import current_runtime
+
+Position = tuple[int, int]
+Result = TypeVar("Result")
+
+#: Large enough for int8 products at full speed; small enough to waste little above the diagonal.
+TILE_SIZE = 768
+_SMALLEST_TILE = 256
+
+
+@dataclass(frozen=True)
+class TileGrid:
+    """A symmetric matrix keeps only the tiles on and below its diagonal."""
+
+    n_rows: int
+    n_columns: int
+    size: int
+    symmetric: bool
+
+    @classmethod
+    def of(cls, n_rows: int, n_columns: int | None = None, size: int | None = None) -> Self:
+        """The grid of a symmetric matrix or, given `n_columns`, of any."""
+        width = n_rows if n_columns is None else n_columns
+        size = size or min(TILE_SIZE, max(_SMALLEST_TILE, width // 8 // 64 * 64))
+        if size % 4:
+            raise ValueError(f"A tile must start on a whole byte of genotypes, so not every {size}.")
+        return cls(n_rows, width, size, symmetric=n_columns is None)
+
+    @cached_property
+    def rows(self) -> list[slice]:
+        return self._spans(self.n_rows)
+
+    @cached_property
+    def columns(self) -> list[slice]:
+        return self._spans(self.n_columns)
+
+    @property
+    def n_entries(self) -> int:
+        return (
+            self.n_rows * (self.n_rows + self.size) // 2 if self.symmetric else self.n_rows * self.n_columns
+        )
+
+    @property
+    def tile_bytes(self) -> int:
+        """Of the largest tile."""
+        return 4 * min(self.size, self.n_rows) * min(self.size, self.n_columns)
+
+    def shape(self, position: Position) -> tuple[int, int]:
+        return span_length(self.rows[position[0]]), span_length(self.columns[position[1]])
+
+    def panels(self, count: int) -> list[list[Position]]:
+        """All tiles, row by row, in at most `count` runs of nearly equal area."""
+        positions = [
+            (i, k)
+            for i in range(len(self.rows))
+            for k in range(i + 1 if self.symmetric else len(self.columns))
+        ]
+        areas = np.array([self.shape(position) for position in positions]).prod(axis=1)
+        owners = (np.cumsum(areas) - areas / 2) * count // areas.sum()
+        cuts = [0, *(np.flatnonzero(np.diff(owners)) + 1), len(positions)]
+        return [positions[start:stop] for start, stop in pairwise(cuts)]
+
+    def _spans(self, length: int) -> list[slice]:
+        return [slice(start, min(start + self.size, length)) for start in range(0, length, self.size)]
+
+
+class Tiles(dict[Position, Tile]):
+    """Some of a grid's tiles, which start as zeros.
+
+    Attributes:
+        rows, columns: The samples of each row and column of the grid that has a tile here.
+    """
+
+    def __init__(self, grid: TileGrid, positions: Sequence[Position]) -> None:
+        self.grid = grid
+        self.rows = {i: grid.rows[i] for i, _ in positions}
+        self.columns = {k: grid.columns[k] for _, k in positions}
+        shapes = [grid.shape(position) for position in positions]
+        ends = np.cumsum([height * width for height, width in shapes])
+        # One allocation, which the system can back with huge pages and takes back whole.
+        pieces = np.split(np.zeros(ends[-1], np.float32), ends[:-1])
+        super().__init__(zip(positions, map(np.reshape, pieces, shapes), strict=True))
+
+    def for_each(self, task: Callable[[int, int, Tile], Result]) -> list[Result]:
+        """Run `task(row, column, tile)` on every tile, in parallel."""
+        return current_runtime().map(lambda position: task(*position, self[position]), self)
+
+    def mirror(self, diagonal: Array | None = None) -> None:
+        """Make the diagonal tiles symmetric from their lower halves, with a new diagonal if one is given."""
+        for index, span in self.rows.items():
+            if (tile := self.get((index, index))) is not None:
+                np.copyto(tile, tile.T, where=~np.tri(len(tile), dtype=bool))
+                if diagonal is not None:
+                    np.fill_diagonal(tile, diagonal[span])
+
+
+def map_spans(function: Callable[[slice], Result], spans: dict[int, slice]) -> dict[int, Result]:
+    """`function` of each of a group's `rows` or `columns`, in parallel."""
+    return dict(zip(spans, current_runtime().map(function, spans.values()), strict=True))
+
+
+def span_length(span: slice) -> int:
+    return span.stop - span.start
