@@ -1,10 +1,23 @@
 """Errors that a user can mend. Their messages name the file, the cause and the remedy."""
 
+import re
 from collections.abc import Collection
+
+# A password may hold a slash, and what stands before the @ of an abfs:// URL is its container.
+_USER = re.compile(r"(?<!abfs)(?<!abfss)(://)(?:[^/\s:]+:(?!\d+/)[^\s@]*@)?(?:[^/\s]*@)?")
+# Off the web, a lone question mark is a glob.
+_QUERY = re.compile(r"""(https?://[^?\s]*|://[^?\s]*(?=\?\S*=))\?[^\s'"]*""")
 
 
 class DistgenError(Exception):
     """A mistake in the inputs or options. The command line prints it alone and exits with 2."""
+
+    def __init__(self, message: str = "") -> None:
+        super().__init__(without_credentials(message))
+
+
+class MissingFileError(DistgenError):
+    """An input is not there."""
 
 
 class ConvergenceError(DistgenError):
@@ -21,6 +34,11 @@ class StorageError(TransientError):
 
 class ClusterError(TransientError):
     """A cluster could not be reached, or lost too many workers."""
+
+
+def without_credentials(text: str) -> str:
+    """Strip the user, password and query from each URL in `text`."""
+    return _QUERY.sub(r"\1", _USER.sub(r"\1", text))
 
 
 def require_choice(option: str, value: object, choices: Collection[object]) -> None:

@@ -30,13 +30,18 @@ def import_(
         list[str], typer.Argument(metavar="SRC...", help="PLINK prefixes, or a glob of them.")
     ],
     out: Annotated[str, option(None, "STORE", "The store to write.")],
+    autosomes: Annotated[
+        int | None, option(None, "N", "How many the species has. The next four numbers are X, Y, XY and MT.")
+    ] = None,
     build: Build = None,
     overwrite: Overwrite = False,
 ) -> None:
     """Copy genotypes into one VCF Zarr store."""
-    counts = distgen.import_genotypes(sources, out, build=build, overwrite=overwrite)
+    counts = distgen.import_genotypes(sources, out, autosomes=autosomes, build=build, overwrite=overwrite)
     typer.echo(f"Wrote {counts['samples']:,} samples and {counts['variants']:,} variants to {out}")
-    for note in counts.get("notes", []):
+    if counts["resumed_chunks"]:
+        typer.echo(f"{counts['resumed_chunks']:,} chunks were kept from an interrupted import.")
+    for note in counts["notes"]:
         typer.echo(note)
 
 

@@ -1,9 +1,8 @@
 """Results as plain text on standard output."""
 
-from pathlib import Path
-
 import typer
 
+from distgen.errors import without_credentials
 from distgen.report.tables import Section, Summary, cautions, describe_run, sections
 
 
@@ -26,4 +25,4 @@ def print_run(summary: Summary, out: str) -> None:
         print_section(section)
     for caution in cautions(summary):
         typer.echo(f"\n{caution}")
-    typer.echo(f"\nReport: {Path(out) / 'report.html'}")
+    typer.echo(without_credentials(f"\nReport: {out.rstrip('/')}/report.html"))

@@ -7,10 +7,10 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from distgen.data.genotypes.files import File
 from distgen.data.genotypes.source import sample_index
-from distgen.data.tables import Table, without_credentials
+from distgen.data.tables import Table
 from distgen.errors import DistgenError
+from distgen.runtime.files import File
 
 
 class GctaFile:
@@ -23,17 +23,14 @@ class GctaFile:
     def __init__(self, prefix: str | os.PathLike[str]) -> None:
         given = File.at(prefix)
         # A prefix may itself end in ".grm".
-        stem = (
-            given
-            if (given + ".grm.id").exists()
-            else File(re.sub(r"\.grm(\.bin|\.N\.bin|\.id)?$", "", given.url))
-        )
+        suffix = re.search(r"\.grm(\.bin|\.N\.bin|\.id)?$", given.url)
+        stem = given.removesuffix(suffix[0]) if suffix and not (given + ".grm.id").exists() else given
         self.prefix, self._file = stem.url, stem + ".grm.bin"
-        self._name = without_credentials(self._file.url)
-        self.samples = _read_ids(Table(f"{stem}.grm.id", "--grm"))
+        self._name = self._file.url
+        self.samples = _read_ids(Table(stem + ".grm.id", "--grm"))
         self.n_samples = len(self.samples)
         found = self._file.size()
-        expected = 4 * _triangle(self.n_samples)
+        expected = 4 * triangle_size(self.n_samples)
         if found != expected:
             raise DistgenError(
                 f"{self._name} has {found:,} bytes, and the {self.n_samples:,} people of its .grm.id need "
@@ -44,18 +41,12 @@ class GctaFile:
         """The lower triangle of these rows, diagonal included, flat. Safe to call from several threads."""
         if not 0 <= start <= stop <= self.n_samples:
             raise IndexError(f"Rows {start} to {stop} are not among the {self.n_samples} of {self._name}.")
-        entries = np.empty(_triangle(stop) - _triangle(start), "<f4")
-        unread = entries.view(np.uint8).data
-        with self._file.open() as stream:
-            stream.seek(4 * _triangle(start))
-            while len(unread):
-                if not (count := stream.readinto(unread)):  # type: ignore[attr-defined]
-                    raise DistgenError(f"{self._name} was cut short while it was being read. Run again.")
-                unread = unread[count:]
+        entries = np.empty(triangle_size(stop) - triangle_size(start), "<f4")
+        self._file.read_into([(4 * triangle_size(start), entries)])
         return entries
 
 
-def _triangle(n: int) -> int:
+def triangle_size(n: int) -> int:
     return int(n) * (int(n) + 1) // 2
 
 

@@ -13,7 +13,6 @@ import pandas as pd
 
 from distgen.data.annotations.cells import Cells
 from distgen.data.features import Features
-from distgen.data.genotypes.files import File
 from distgen.data.genotypes.opening import gennet_folder_at
 from distgen.data.genotypes.source import (
     Indices,
@@ -30,6 +29,7 @@ from distgen.data.values import MISSING
 from distgen.errors import DistgenError
 from distgen.ops.packed import Packed, pack, packed_width
 from distgen.runtime import current_runtime
+from distgen.runtime.files import File
 
 # GenNet's converter marks a missing call with 9.
 _MISSING_CALL = 9
@@ -63,7 +63,7 @@ class GenNetFolder(Source):
         self._lock, self._calls = Lock(), np.empty((0, 0), np.uint8)
         with self._matrix() as matrix:
             n_rows, self.n_variants = matrix.shape
-        self.subjects = cells = Cells(Table(str(folder + "/subjects.csv"), "GENO"))
+        self.subjects = cells = Cells(Table(folder + "/subjects.csv", "GENO"))
         cells.require_columns("patientid", "genotyperow")
         rows, ids = cells.load().integers("genotyperow"), cells.text("patientid")
         cells.require(

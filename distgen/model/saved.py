@@ -1,24 +1,25 @@
 """The saved form of a model: JSON, safetensors and Parquet, and no pickle."""
 
+import io
 import json
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Self
 
-import fsspec
 import numpy as np
 import pandas as pd
 import safetensors.numpy
 from pyarrow import ArrowException
 
 import distgen
-from distgen.errors import DistgenError
+from distgen.errors import DistgenError, MissingFileError
+from distgen.runtime.files import File
 from distgen.runtime.outputs import Location
 
 FORMAT = "distgen model"
 FORMAT_VERSION = 1
-MANIFEST, ARRAYS = "model.json", "arrays.safetensors"
-FILES = (MANIFEST, ARRAYS, "*.parquet")
+MANIFEST, ARRAYS = "model.json", "model.safetensors"
+FILES = (MANIFEST, ARRAYS, "model.*.parquet")
 
 
 @dataclass
@@ -50,31 +51,32 @@ class SavedModel:
         arrays = {name: np.ascontiguousarray(array) for name, array in self.arrays.items()}
         (folder / ARRAYS).write_bytes(safetensors.numpy.save(arrays))
         for name, table in self.tables.items():
-            table.to_parquet(folder / f"{name}.parquet", index=False)
+            table.to_parquet(folder / f"model.{name}.parquet", index=False)
 
     @classmethod
     def read(cls, location: Location) -> Self:
         """Read a model's folder, or the run folder that holds it."""
-        system, root = fsspec.url_to_fs(str(location))
-        folder = next((path for path in (root, f"{root}/model") if system.isfile(f"{path}/{MANIFEST}")), None)
+        root = File.at(location)
+        folder = next((path for path in (root, root + "/model") if (path + f"/{MANIFEST}").exists()), None)
         if folder is None:
             raise DistgenError(
                 f"{location} holds no {MANIFEST}. Give a run folder, or a folder that save() wrote."
             )
         try:
-            values = json.loads(system.cat_file(f"{folder}/{MANIFEST}"))
+            values = json.loads((folder + f"/{MANIFEST}").read())
             if values["format_version"] > FORMAT_VERSION:
                 raise DistgenError(
                     f"{location} is a model of format {values['format_version']}, from {values['written_by']}. "
                     f"This version reads up to format {FORMAT_VERSION}: upgrade distgen."
                 )
-            arrays = safetensors.numpy.load(system.cat_file(f"{folder}/{ARRAYS}"))
+            arrays = safetensors.numpy.load((folder + f"/{ARRAYS}").read())
             tables = {
-                name: pd.read_parquet(f"{folder}/{name}.parquet", filesystem=system)
+                name: pd.read_parquet(io.BytesIO((folder + f"/model.{name}.parquet").read()))
                 for name in values["tables"]
             }
             return cls(values["kind"], values, arrays, tables)
         except (
+            MissingFileError,
             OSError,
             ValueError,
             KeyError,

@@ -1,100 +1,196 @@
-"""Outputs that appear whole or not at all."""
+"""Outputs that appear whole or not at all, on a disk or at a URL."""
 
 import os
-import shutil
 import tempfile
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
+from typing import Any
 
-from distgen.errors import DistgenError
+from distgen.errors import DistgenError, StorageError
+from distgen.runtime.buckets import Upload
+from distgen.runtime.destinations import Folder, Location, RemoteFiles, already_exists, require_writable
+from distgen.runtime.files import File
+from distgen.runtime.staging import INTERRUPTIONS, PARTIAL, staging
 
-Location = str | os.PathLike[str]
+__all__ = ["Location", "Unfinished", "open_large", "resumable_folder", "staged_files", "staged_folder"]
+
+
+@dataclass
+class _Remote:
+    target: File
+    upload: Upload | None = None
+
+    def finish(self, staged: str) -> None:
+        if self.upload is None:
+            self.target.copy_from(Path(staged))
+            return
+        with self.target.located("write"):
+            self.upload.finish()
+
+
+# The staged files that are bound for a URL, by their local path.
+_remote: dict[str, _Remote] = {}
 
 
 @contextmanager
 def staged_files(prefix: Location, suffixes: Sequence[str], *, overwrite: bool) -> Iterator[str]:
-    """Yield a prefix to write under. If the block succeeds, each file moves to `prefix` + its suffix."""
-    if str(prefix).endswith(os.sep) or Path(prefix).name in ("", ".."):
+    """Yield a local prefix to write under. If the block succeeds, each file moves to `prefix` + its suffix.
+
+    The first suffix appears last. Write large files through `open_large`.
+    """
+    text, place = os.fspath(prefix), File.at(prefix)
+    if text.endswith("/") or Path(text).name in ("", "..") or (place.in_bucket and text.count("/") == 2):
         raise DistgenError(
-            f"--out {prefix} names a folder. Add a name for the files, as in {Path(prefix) / 'result'}."
+            f"--out {text} names a folder. Add a name for the files, as in {text.rstrip('/')}/result."
         )
-    prefix = _local(prefix)
-    targets = [Path(f"{prefix}{suffix}") for suffix in suffixes]
+    if not place.is_local:
+        with _staged_for_url(place, suffixes, overwrite) as staged:
+            yield staged
+        return
+    local = Path(place if "://" in text else text)
+    targets = [Path(f"{local}{suffix}") for suffix in suffixes]
     for target in targets:
         if target.is_dir():
             raise DistgenError(f"{target} is a folder, and a file is to be written. Choose another --out.")
-        _refuse_existing(target, overwrite)
-    with _staging(prefix.parent) as staging:
-        yield str(staging / prefix.name)
-        for target in targets:
-            (staging / target.name).replace(target)
+        if target.exists() and not overwrite:
+            raise already_exists(target)
+    with staging(local.parent) as folder:
+        (fresh := folder / "new").mkdir()
+        yield str(fresh / local.name)
+        for target in reversed(targets):
+            (fresh / target.name).replace(target)
 
 
 @contextmanager
-def staged_folder(path: Location, *, owns: Sequence[str], overwrite: bool) -> Iterator[Path]:
-    """Yield an empty folder to fill. If the block succeeds, it becomes `path`.
+def _staged_for_url(place: File, suffixes: Sequence[str], overwrite: bool) -> Iterator[str]:
+    files = RemoteFiles([place + suffix for suffix in suffixes], overwrite)
+    files.replaceable()
+    require_writable(files.flag)
+    with staging(Path(tempfile.gettempdir())) as folder, ExitStack() as exits:
+        (fresh := folder / "new").mkdir()
+        staged = str(fresh / Path(place.url).name)
+        for suffix in suffixes:
+            _remote[staged + suffix] = _Remote(place + suffix)
+            exits.callback(_remote.pop, staged + suffix)
+        yield staged
+        files.publish([partial(_remote[staged + suffix].finish, staged + suffix) for suffix in suffixes])
 
-    `owns` gives glob patterns for all that such a result can hold. Nothing else is ever removed, and a
-    folder that holds anything else is not overwritten, so that a mistyped `path` costs no file.
+
+@contextmanager
+def open_large(path: Location, size: int) -> Iterator[Any]:
+    """A stream with `write`, for about `size` bytes. If `path` is staged for a bucket, they go straight there."""
+    remote = _remote.get(os.fspath(path))
+    if remote is None or not remote.target.in_bucket:
+        with Path(path).open("wb", buffering=1 << 20) as stream:
+            yield stream
+        return
+    with remote.target.located("write") as (bucket, key):
+        remote.upload = bucket.upload(key, size)
+        yield remote.upload
+
+
+@contextmanager
+def staged_folder(
+    path: Location, *, owns: Sequence[str], markers: Sequence[str] = (), overwrite: bool
+) -> Iterator[Path]:
+    """Yield an empty local folder to fill. If the block succeeds, it becomes `path`.
+
+    Args:
+        path: A folder or URL.
+        owns: Glob patterns for all that such a result can hold. Nothing else is ever removed.
+        markers: The files that appear last, in order. By default the first of `owns`.
+        overwrite: Whether to replace an earlier result.
     """
-    target = _local(path).resolve()
-    if target.is_file():
-        raise DistgenError(f"{path} is a file, and a folder is to be written. Choose another --out.")
-
-    def earlier_result() -> list[Path]:
-        return [entry for entry in target.glob("*") if any(entry.match(pattern) for pattern in owns)]
-
-    if earlier_result():
-        _refuse_existing(Path(path), overwrite)
-        if foreign := sorted(set(target.glob("[!.]*")) - set(earlier_result())):
-            raise DistgenError(
-                f"{path} holds {foreign[0].name}, which is not part of such a result, so the folder is never "
-                "overwritten. Move that away, or choose another --out."
-            )
-    # An existing folder may be a mounted volume, so it is filled from within.
-    with _staging(target if target.exists() else target.parent) as staging:
-        fresh, old = staging / "new", staging / "old"
-        fresh.mkdir()
+    folder = Folder(path, owns, markers or owns[:1], overwrite)
+    folder.check()
+    if not folder.place.is_local:
+        require_writable(folder.flag)
+    with staging(_beside(folder.place)) as aside:
+        (fresh := aside / "new").mkdir()
         yield fresh
-        if not target.exists():
-            fresh.rename(target)
-            return
-        # Another job may have finished first. Whatever else has appeared, such as a log, stays.
-        old.mkdir()
-        for entry in earlier_result():
-            _refuse_existing(Path(path), overwrite)
-            entry.rename(old / entry.name)
-        for entry in list(fresh.iterdir()):
-            entry.rename(target / entry.name)
+        if folder.place.is_local:
+            folder.move_in(fresh, aside / "old")
+        else:
+            folder.upload(fresh)
 
 
-def _local(path: Location) -> Path:
-    if "://" in str(path):
-        raise DistgenError(f"Cannot write to {path}: outputs go to local paths. Choose another --out.")
-    return Path(path)
+@dataclass(frozen=True)
+class Unfinished:
+    """A folder that tasks on any machine fill.
 
+    Attributes:
+        folder: Where its files go.
+        notes: A folder for what the tasks note of their progress. It is removed in the end.
+    """
 
-def _refuse_existing(target: Path, overwrite: bool) -> None:
-    if target.exists() and not overwrite:
-        raise DistgenError(
-            f"{target} already exists. Pass --overwrite to replace it, or choose another --out."
-        )
+    folder: File
+    notes: File
+
+    @property
+    def claim(self) -> File:
+        return self.notes + "/started"
+
+    def require_claim(self) -> None:
+        """Refuse to write from a machine that does not see the folder, or for a job that was superseded."""
+        if not self.claim.exists():
+            raise DistgenError(
+                f"A worker does not find this job's files in {self.folder}. Give an --out that every worker "
+                "sees, in a bucket or on a shared disk, and to which no other job writes."
+            )
 
 
 @contextmanager
-def _staging(parent: Path) -> Iterator[Path]:
-    # Beside the target, because a rename is atomic only within one file system.
-    created = [folder for folder in (parent, *parent.parents) if not folder.exists()]
+def resumable_folder(
+    path: Location, *, owns: Sequence[str], marker: str, key: str, overwrite: bool
+) -> Iterator[Unfinished]:
+    """Like `staged_folder`, but it holds what an interrupted block with the same `key` wrote.
+
+    At a URL the files go straight to `path`, so an earlier result is removed at the start. The block must
+    write `marker` last.
+    """
+    folder = Folder(path, owns, [marker], overwrite)
+    folder.check()
+    if folder.place.is_local:
+        with staging(_beside(folder.place), resumes=Path(folder.place).name) as aside:
+            work = Unfinished(File(str(aside / "new")), File(str(aside / "notes" / key)))
+            if not (work.claim.exists() and Path(work.folder).exists()):
+                for name in ("notes", "new", "old"):
+                    File(str(aside / name)).remove()
+                Path(work.folder).mkdir()
+                work.claim.write(b"")
+            yield work
+            folder.move_in(Path(work.folder), aside / "old")
+        return
+    notes = folder.place + f"/{PARTIAL}/notes"
+    work = Unfinished(folder.place, notes + f"/{key}")
+
+    def clear() -> None:
+        notes.remove()
+        folder.vacate()
+
+    if not work.claim.exists() or (folder.place + f"/{marker}").exists():
+        require_writable(folder.flag)
+        clear()
+        work.claim.write(b"")
     try:
-        parent.mkdir(parents=True, exist_ok=True)
-        staging = Path(tempfile.mkdtemp(prefix=".distgen-partial-", dir=parent))
-    except OSError as error:
-        raise DistgenError(f"Cannot write in {parent}: {error.strerror}. Choose another --out.") from None
-    try:
-        yield staging
-    finally:
-        shutil.rmtree(staging, ignore_errors=True)
-        with suppress(OSError):  # stops at the first folder that holds something
-            for folder in created:
-                folder.rmdir()
+        yield work
+    except INTERRUPTIONS:
+        raise
+    except BaseException:
+        with suppress(StorageError):
+            if work.claim.exists():
+                clear()
+                folder.flag.unlink()
+        raise
+    notes.remove()
+    folder.flag.unlink()
+
+
+def _beside(place: File) -> Path:
+    if not place.is_local:
+        return Path(tempfile.gettempdir())
+    # An existing folder may be a mounted volume, so it is filled from within.
+    return Path(place) if Path(place).exists() else Path(place).parent

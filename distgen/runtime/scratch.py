@@ -8,11 +8,10 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-import fsspec
 import numpy as np
-from fsspec.implementations.local import LocalFileSystem
 
 from distgen.errors import DistgenError, StorageError
+from distgen.runtime.files import File
 
 
 def default_scratch() -> Path:
@@ -37,49 +36,52 @@ class Scratch:
     key: str
 
     def __str__(self) -> str:
-        return f"{self.root or default_scratch()}".rstrip("/") + f"/distgen-{self.key}"
+        return str(self.folder)
+
+    @property
+    def folder(self) -> File:
+        return File.at(self.root or default_scratch()) + f"/distgen-{self.key}"
 
     def sizes(self) -> dict[str, int]:
         """The bytes of each array that is there."""
-        with self._opened() as (system, folder):
-            system.invalidate_cache(folder)
-            found = system.find(folder, detail=True)
-        return {name.rpartition("/")[2]: details["size"] for name, details in found.items()}
+        with self._opened() as folder:
+            return {name: details["size"] for name, details in folder.contents().items()}
 
     def free_bytes(self) -> float:
-        with self._opened() as (system, folder):
-            if not isinstance(system, LocalFileSystem):
+        with self._opened() as folder:
+            if not folder.is_local:
                 return np.inf
             return shutil.disk_usage(next(path for path in Path(folder).parents if path.exists())).free
 
     def write(self, name: str, array: np.ndarray) -> None:
-        with self._opened() as (system, folder):
-            if not isinstance(system, LocalFileSystem):
-                system.pipe_file(f"{folder}/{name}", array.tobytes())  # an object appears whole
+        with self._opened() as folder:
+            if not folder.is_local:
+                (folder + f"/{name}").write(np.ascontiguousarray(array).reshape(-1).view(np.uint8).data)
                 return
             Path(folder).mkdir(mode=0o700, parents=True, exist_ok=True)
             partial = Path(folder, f"partial-{uuid.uuid4().hex}")
             partial.write_bytes(array.data)
-            partial.replace(f"{folder}/{name}")
+            partial.replace(Path(folder, name))
 
     def read_into(self, name: str, array: np.ndarray) -> None:
-        with self._opened() as (system, folder), system.open(f"{folder}/{name}", cache_type="none") as file:
-            if file.readinto(array.data.cast("B")) != array.nbytes:
-                raise OSError(f"{name} is cut short")
+        with self._opened() as folder:
+            (folder + f"/{name}").read_into([(0, array)])
 
     def clear(self) -> None:
-        with suppress(StorageError), self._opened() as (system, folder):
-            system.rm(folder, recursive=True)
+        with suppress(DistgenError):
+            self.folder.remove()
         if self.root is None:
             with suppress(OSError):
                 default_scratch().rmdir()
 
     @contextmanager
-    def _opened(self) -> Iterator[tuple[fsspec.AbstractFileSystem, str]]:
+    def _opened(self) -> Iterator[File]:
         try:
-            yield fsspec.url_to_fs(str(self))
+            yield self.folder
         except OSError as error:
             raise StorageError(
                 f"Cannot use the scratch folder {self}: {error.strerror or error}. Check --scratch and its free "
                 "space, and run the same command again."
             ) from None
+        except DistgenError as error:
+            raise StorageError(f"--scratch failed. {error}") from None

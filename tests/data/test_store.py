@@ -40,13 +40,14 @@ def store(original, tmp_path):
 
 def test_an_imported_store_is_its_fileset(fileset, tmp_path):
     counts = import_genotypes(fileset, tmp_path / "a.vcz")
-    assert counts == {"samples": 21, "variants": 25, "chromosomes": 2, "filesets": 1}
+    assert [counts[name] for name in ("samples", "variants", "chromosomes", "filesets")] == [21, 25, 2, 1]
     plink, stored = open_genotypes(fileset), open_genotypes(f"{tmp_path}/a.vcz/")
     assert np.array_equal(dosages_of(stored), DOSAGES)
     assert np.array_equal(zarr.open_array(tmp_path / "a.vcz/call_genotype")[...], CALLS)
     assert stored.variants.equals(plink.variants) and stored.source_traits().equals(plink.source_traits())
     assert (stored.url, stored.notes) == (str(tmp_path / "a.vcz"), plink.notes)
     assert stored.fingerprint() == plink.fingerprint()
+    assert counts["notes"] == list(plink.notes) != []
 
 
 def test_zarr_finds_vcf_zarr(original):

@@ -4,11 +4,12 @@ import os
 from collections.abc import Sequence
 from glob import has_magic
 
-from distgen.data.genotypes.files import File
 from distgen.data.genotypes.plink import SUFFIXES, PlinkSource
 from distgen.data.genotypes.view import Genotypes
 from distgen.errors import DistgenError
+from distgen.runtime.files import File
 from distgen.runtime.outputs import Location
+from distgen.runtime.staging import PARTIAL
 
 _ACCEPTED = "Give a VCF Zarr store, the prefix of a PLINK .bed, .bim and .fam, or a glob of such filesets."
 
@@ -40,7 +41,7 @@ def gennet_folder_at(location: object) -> File | None:
         location = location[0]
     if not isinstance(location, str | os.PathLike):
         return None
-    folder = File(File.at(location).url.removesuffix("/genotype.h5"))
+    folder = File.at(location).removesuffix("/genotype.h5")
     return folder if (folder + "/genotype.h5").exists() else None
 
 
@@ -69,7 +70,8 @@ def _files(location: Location | Sequence[Location]) -> list[File]:
 
 
 def _is_store(file: File) -> bool:
-    return any((file + f"/{name}").exists() for name in (".zgroup", "zarr.json", "call_genotype/.zarray"))
+    names = (".zgroup", "zarr.json", "call_genotype/.zarray", f"{PARTIAL}/.zgroup.pending")
+    return any((file + f"/{name}").exists() for name in names)
 
 
 def _prefixes(file: File) -> list[File]:
@@ -81,8 +83,8 @@ def _prefixes(file: File) -> list[File]:
         )
     is_glob = has_magic(file.url) and not file.exists()
     matches = file.glob() + (file + ".bed").glob() if is_glob else [file]
-    names = [match.url.removesuffix(".gz") for match in matches]
-    prefixes = [File(name.rpartition(".")[0]) for name in names if name.endswith(SUFFIXES)]
+    members = [match.removesuffix(".gz") for match in matches]
+    prefixes = [each.removesuffix(each.url[-4:]) for each in members if each.url.endswith(SUFFIXES)]
     if not prefixes:
         cause = "matches no PLINK fileset" if is_glob else "is neither a store nor a PLINK fileset"
         raise DistgenError(f"{file} {cause}. {_ACCEPTED}")

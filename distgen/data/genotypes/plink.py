@@ -12,11 +12,12 @@ import pyarrow as pa
 from pyarrow import csv
 
 from distgen.data.genotypes.chromosomes import natural_order, respell
-from distgen.data.genotypes.files import File
 from distgen.data.genotypes.plink_tables import read_bim, read_fam
 from distgen.data.genotypes.source import Indices, Source, chunk_edges, variants_per_block
 from distgen.errors import DistgenError
 from distgen.ops.packed import CODES_OF_BYTE, Packed, last_byte_mask, packed_width
+from distgen.runtime.files import File
+from distgen.runtime.outputs import open_large
 
 SUFFIXES = (".bed", ".bim", ".fam")
 _MAGIC = b"\x6c\x1b\x01"
@@ -115,7 +116,7 @@ def write_plink(
     _write_columns(f"{prefix}.bim", [bim[name] for name in order])
 
     width, mask, written = packed_width(len(samples)), last_byte_mask(len(samples)), 0
-    with Path(f"{prefix}.bed").open("wb") as bed:
+    with open_large(f"{prefix}.bed", len(variants) * width) as bed:
         bed.write(_MAGIC)
         for block in blocks:
             if block.dtype != np.uint8 or block.shape[1] != width:
@@ -182,8 +183,7 @@ def _refuse_overlap(prefixes: Sequence[File], variants: pd.DataFrame, parts: Ind
 
 def _check_bed(prefix: File, n_samples: int, n_variants: int) -> None:
     bed, width = prefix + ".bed", packed_width(n_samples)
-    with bed.open() as stream:
-        magic = stream.read(len(_MAGIC))
+    magic = bed.read(0, len(_MAGIC))
     if magic == _SAMPLE_MAJOR:
         raise DistgenError(
             f"{bed} is in PLINK's old sample-major order. Convert it: plink --bfile {prefix} --make-bed."

@@ -8,9 +8,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from pyarrow import csv
 
-from distgen.data.genotypes.files import File
 from distgen.data.genotypes.source import Indices, numbered_traits, sample_index
 from distgen.errors import DistgenError
+from distgen.runtime.files import File
 
 _FAM = "A .fam has no header, and a line per sample with FID, IID, father, mother, sex and any traits"
 _BIM = "A .bim has no header, and a line per variant with chromosome, ID, centimorgans, position, A1 and A2"

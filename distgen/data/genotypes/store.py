@@ -1,7 +1,8 @@
 """Reading a VCF Zarr store, distgen's own or another program's."""
 
+import uuid
 from collections import OrderedDict, defaultdict
-from functools import cached_property
+from functools import cached_property, lru_cache
 from threading import Lock
 from typing import Any
 
@@ -12,7 +13,6 @@ from numpy.typing import NDArray
 
 from distgen.data.genotypes import store_format as layout
 from distgen.data.genotypes.chromosomes import respell
-from distgen.data.genotypes.files import File
 from distgen.data.genotypes.source import (
     Indices,
     Source,
@@ -22,9 +22,10 @@ from distgen.data.genotypes.source import (
     variants_per_block,
 )
 from distgen.data.genotypes.store_arrays import REMEDY, StoredArray, open_root
-from distgen.errors import DistgenError
+from distgen.errors import DistgenError, StorageError
 from distgen.ops.packed import Packed, packed_width
 from distgen.runtime import current_runtime
+from distgen.runtime.files import File
 
 # What is known of each chunk of the 2-bit copy.
 _UNCHECKED, _FRESH, _STALE = range(3)
@@ -37,6 +38,7 @@ class StoreSource(Source):
 
     def __init__(self, store: File) -> None:
         self._store, self.url = store, store.url
+        self._opening = uuid.uuid4().hex
         self._start()
         version = self._root.attrs.get(layout.VERSION_ATTRIBUTE)
         if version not in (None, layout.FORMAT_VERSION):
@@ -53,28 +55,32 @@ class StoreSource(Source):
         if 0 in calls.shape:
             raise DistgenError(f"{store} holds no {'samples' if calls.shape[0] else 'variants'}. {REMEDY}")
         self.n_variants, self.n_samples, _ = calls.shape
-        calls.require_every_chunk()
+        listing = calls.require_every_chunk()
         self.has_family_ids = layout.FAMILY_IDS in self._root
         self.build = str(self._root.attrs.get(layout.BUILD_ATTRIBUTE) or "") or None
         self.notes = self._variants_and_notes[1]
         _ = self.samples  # A faulty list is refused now.
 
         self._step = calls.chunks[0]
-        self._checksums = self._read_checksums()
+        self._checksums = self._read_hashes(layout.CHECKSUMS)
         self.edges = chunk_edges([self.n_variants], self._step)
         self._states = np.full(len(self.edges) - 1, _UNCHECKED if len(self._checksums) else _STALE, np.int8)
         if len(self._checksums):
+            if store.in_bucket and len(stamps := self._read_hashes(layout.STAMPS)):
+                found = layout.stamps(len(stamps), listing, (store + f"/{layout.PACKED}").contents())
+                self._states[found == stamps] = _FRESH
             self.edges = chunk_edges(np.diff(self.edges).tolist(), variants_per_block(self.n_samples))
 
     def _start(self) -> None:
-        self._locks: defaultdict[int, Lock] = defaultdict(Lock)
+        self._locks, self._checks = _checks_in_this_process(self._opening)
         self._decoded: OrderedDict[int, Packed] = OrderedDict()
         self._decoded_lock = Lock()
 
     def __getstate__(self) -> dict[str, Any]:
         # The states travel, so that workers do not check again what has been checked.
         names = ("url", "n_samples", "n_variants", "edges", "notes", "has_family_ids", "build")
-        return {name: vars(self)[name] for name in (*names, "_store", "_step", "_checksums", "_states")}
+        private = ("_store", "_opening", "_step", "_checksums", "_states")
+        return {name: vars(self)[name] for name in (*names, *private)}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state, _states=state["_states"].copy())
@@ -103,8 +109,10 @@ class StoreSource(Source):
         copy = self._store + f"/{layout.PACKED}/{chunk}.0"
         with self._locks[chunk]:
             if self._states[chunk] == _UNCHECKED:
+                self._states[chunk] = self._checks.get(chunk, _UNCHECKED)
+            if self._states[chunk] == _UNCHECKED:
                 block = self._checked(chunk, copy)
-                self._states[chunk] = _STALE if block is None else _FRESH
+                self._states[chunk] = self._checks[chunk] = _STALE if block is None else _FRESH
                 if block is not None:
                     return block, rows
             if self._states[chunk] == _STALE:
@@ -116,7 +124,9 @@ class StoreSource(Source):
         files = self._calls.files([slice(chunk * self._step, (chunk + 1) * self._step)])
         try:
             block, _ = copy.read_rows(np.arange(self._step), packed_width(self.n_samples))
-            found = layout.checksum(self._calls.shape, block, (file.read() for file in files))
+            found = layout.checksum(self._calls.shape, block, copy.each(File.read, files))
+        except StorageError:
+            raise
         except DistgenError:  # Decoding the calls will tell whether they are at fault.
             return None
         return block if found == int(self._checksums[chunk]) else None
@@ -175,10 +185,12 @@ class StoreSource(Source):
         }
         return pd.DataFrame(columns), notes
 
-    def _read_checksums(self) -> NDArray[np.uint64]:
+    def _read_hashes(self, name: str) -> NDArray[np.uint64]:
         """One per chunk of variants, or none if there is no 2-bit copy that could be fresh."""
         try:
-            return self._column(layout.CHECKSUMS, -(-self.n_variants // self._step))
+            return self._column(name, -(-self.n_variants // self._step))
+        except StorageError:
+            raise
         except DistgenError:
             return np.empty(0, np.uint64)
 
@@ -199,6 +211,12 @@ class StoreSource(Source):
                 f"of it. {REMEDY}"
             )
         return array.read()
+
+
+@lru_cache(maxsize=16)
+def _checks_in_this_process(opening: str) -> tuple[defaultdict[int, Lock], dict[int, int]]:
+    """A worker gets a new copy of the source with each task, and should check each chunk once."""
+    return defaultdict(Lock), {}
 
 
 def _text(values: NDArray[Any]) -> pd.Index:

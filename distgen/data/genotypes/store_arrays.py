@@ -1,5 +1,6 @@
 """Zarr arrays that refuse to read a lost or cut-off chunk, where Zarr itself would make up values."""
 
+import asyncio
 from collections.abc import Sequence
 from itertools import product
 from typing import Any
@@ -8,9 +9,12 @@ import numpy as np
 import zarr
 from numcodecs.compat import ensure_ndarray
 from numpy.typing import NDArray
+from zarr.abc.store import OffsetByteRequest, RangeByteRequest, SuffixByteRequest
+from zarr.buffer import default_buffer_prototype
+from zarr.storage import MemoryStore
 
-from distgen.data.genotypes.files import File
-from distgen.errors import DistgenError
+from distgen.errors import DistgenError, MissingFileError
+from distgen.runtime.files import File
 
 REMEDY = "Import or copy the store again."
 # Where a Blosc header states the length of the whole chunk.
@@ -20,9 +24,37 @@ _BLOSC_LENGTH = slice(12, 16)
 def open_root(store: File) -> zarr.Group:
     try:
         # Consolidated metadata is a cache, which may describe arrays as they once were.
-        return zarr.open_group(store.url, mode="r", use_consolidated=False)
+        keys = store.url if store.is_local else _RemoteKeys(store)
+        return zarr.open_group(keys, mode="r", use_consolidated=False)
+    except FileNotFoundError:
+        raise DistgenError(
+            f"{store} has no .zgroup: its import or its copying was cut off, or is still running. {REMEDY}"
+        ) from None
     except (OSError, ValueError, KeyError, TypeError) as error:
         raise DistgenError(f"Cannot open {store} as a Zarr store: {error}. {REMEDY}") from None
+
+
+class _RemoteKeys(MemoryStore):
+    """Has Zarr read through `File`, with its credentials, retries and messages."""
+
+    def __init__(self, folder: File) -> None:
+        super().__init__(read_only=True)
+        self._folder = folder
+
+    async def get(self, key: str, prototype: Any = None, byte_range: Any = None) -> Any:
+        span: tuple[int, ...] = ()
+        match byte_range:
+            case RangeByteRequest():
+                span = (byte_range.start, byte_range.end)
+            case OffsetByteRequest():
+                span = (byte_range.offset,)
+            case SuffixByteRequest():
+                span = (-byte_range.suffix,)
+        try:
+            content = await asyncio.to_thread((self._folder + f"/{key}").read, *span)
+        except MissingFileError:
+            return None
+        return (prototype or default_buffer_prototype()).buffer.from_bytes(content)
 
 
 class StoredArray:
@@ -37,9 +69,7 @@ class StoredArray:
     def files(self, selection: Sequence[slice] = ()) -> list[File]:
         """The files that hold `selection`."""
         folder = self.store + f"/{self.array.path}/"
-        return [
-            folder + self.array.metadata.encode_chunk_key(chunk) for chunk in product(*self._grid(selection))
-        ]
+        return [folder + key for key in self._keys(selection)]
 
     def read(self, *selection: slice) -> NDArray[Any]:
         """All of the array, or slices of it that start and end where its chunks do."""
@@ -47,24 +77,27 @@ class StoredArray:
         stored = self._fetch(self.files(selection), None if direct else _BLOSC_LENGTH.stop)
         try:
             return self._decode(stored, selection) if direct else np.asarray(self.array[selection or ...])
+        except DistgenError:
+            raise
         except Exception as error:  # Each codec has errors of its own.
             raise DistgenError(f"Cannot read {self.array.path} in {self.store}: {error}. {REMEDY}") from None
 
-    def require_every_chunk(self) -> None:
-        """Refuse an unfinished array now, and not hours into a job."""
-        system, path = (self.store + f"/{self.array.path}").locate()
-        if "http" in system.protocol:  # Web servers list no files.
-            return
-        found = {name.removeprefix(path) for name in system.find(path)}
-        expected = self.files()
-        prefix = len(f"{self.store}/{self.array.path}")
-        lost = [file for file in expected if file.url[prefix:] not in found]
-        if lost:
+    def require_every_chunk(self) -> dict[str, dict[str, Any]]:
+        """Refuse an unfinished array now, and not hours into a job. Returns its `File.contents`."""
+        if self.store.on_web:  # Web servers list no files.
+            return {}
+        folder = self.store + f"/{self.array.path}"
+        found, expected = folder.contents(), self._keys()
+        if lost := [key for key in expected if key not in found]:
             raise DistgenError(
                 f"{self.store} is incomplete: {self.array.path} should have {len(expected):,} chunks and has "
-                f"{len(expected) - len(lost):,}. The first that it lacks is {lost[0]}. {REMEDY} If other "
+                f"{len(expected) - len(lost):,}. The first that it lacks is {folder}/{lost[0]}. {REMEDY} If other "
                 "software left out chunks of zeros, have it write them (Zarr's write_empty_chunks)."
             )
+        return found
+
+    def _keys(self, selection: Sequence[slice] = ()) -> list[str]:
+        return [self.array.metadata.encode_chunk_key(chunk) for chunk in product(*self._grid(selection))]
 
     def _grid(self, selection: Sequence[slice]) -> list[range]:
         spans = [*selection, *[slice(None)] * (len(self.shape) - len(selection))]
@@ -73,20 +106,19 @@ class StoredArray:
 
     def _fetch(self, files: list[File], length: int | None = None) -> list[bytes | None]:
         """The stored bytes of whole chunks, or the first `length` of them."""
-        system, root = self.store.locate()
-        paths = [root + file.url.removeprefix(self.store.url) for file in files]
-        stored = system.cat_ranges(paths, [0] * len(paths), [length] * len(paths), on_error="return")
         codecs = self.array.compressors
         is_blosc = codecs and "Blosc" in type(codecs[-1]).__name__ and not self.array.shards
-        for file, chunk in zip(files, stored, strict=True):
-            if isinstance(chunk, FileNotFoundError):
-                if not self._sparse:
-                    raise DistgenError(
-                        f"{self.store} is incomplete: the chunk {file} does not exist. {REMEDY}"
-                    )
-            elif isinstance(chunk, Exception):
-                raise DistgenError(f"Cannot read {file}: {chunk}. Check the path and its permissions.")
-            elif is_blosc:
+
+        def fetch(file: File) -> bytes | None:
+            try:
+                chunk = file.read(0, length) if length else file.read()
+            except MissingFileError:
+                if self._sparse:
+                    return None
+                raise DistgenError(
+                    f"{self.store} is incomplete: the chunk {file} does not exist. {REMEDY}"
+                ) from None
+            if is_blosc:
                 # Blosc trusts its header, and would read past the end of a short chunk.
                 expected = max(int.from_bytes(chunk[_BLOSC_LENGTH], "little"), _BLOSC_LENGTH.stop)
                 size = file.size() if length else len(chunk)
@@ -94,7 +126,9 @@ class StoredArray:
                     raise DistgenError(
                         f"{file} is cut off: it should have {expected:,} bytes and has {size:,}. {REMEDY}"
                     )
-        return [None if isinstance(chunk, Exception) else chunk for chunk in stored]
+            return chunk
+
+        return list(self.store.each(fetch, files))
 
     def _decode(self, stored: list[bytes | None], selection: Sequence[slice]) -> NDArray[Any]:
         """Decode chunks of format 2 on this thread. Zarr's own pipeline takes several times as long."""

@@ -1,7 +1,5 @@
 """Writing a VCF Zarr store."""
 
-from collections.abc import Iterator
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -12,10 +10,12 @@ from numpy.typing import NDArray
 
 from distgen import __version__
 from distgen.data.genotypes import store_format as layout
-from distgen.data.genotypes.source import variants_per_block
+from distgen.data.genotypes.store_calls import CALL_CODEC, CallChunks
 from distgen.data.genotypes.view import Genotypes
-from distgen.ops.packed import Packed, clear_padding, packed_width, unpack_alleles
+from distgen.ops.packed import packed_width
 from distgen.runtime import current_runtime
+from distgen.runtime.files import File
+from distgen.runtime.outputs import Location, resumable_folder
 
 #: All that a store holds at its top.
 CONTENTS = (
@@ -25,71 +25,61 @@ CONTENTS = (
     *("variant_allele", "variant_contig", "variant_id", "variant_id_mask"),
     *("variant_length", "variant_position"),
 )
-_CALLS_PER_CHUNK = 10_000_000
-# Zstandard would save a sixth of the store, and take twice as long.
-_CALL_CODEC = Blosc("lz4", 5, Blosc.BITSHUFFLE, blocksize=1 << 18)
+_MARKER = ".zgroup"
 _TABLE_CODEC = Blosc("zstd", 1, Blosc.SHUFFLE)
 
 
-def write_store(genotypes: Genotypes, folder: Path, *, chunks: tuple[int, int] | None = None) -> None:
-    """Fill an empty `folder`. `chunks` gives the variants and the samples (a multiple of 4) in a chunk."""
-    writer = _Writer(genotypes, folder, *(chunks or _default_chunks(genotypes.n_samples)))
-    runtime = current_runtime()
-    runtime.require_memory(
-        runtime.threads
-        * writer.variants_chunk
-        * (packed_width(genotypes.n_samples) + 8 * writer.samples_chunk),
-        f"Importing {genotypes.n_samples:,} samples",
-        "Raise --memory, or lower --threads.",
-    )
-    writer.write()
+def write_store(
+    genotypes: Genotypes,
+    out: Location,
+    *,
+    identity: object = None,
+    chunks: tuple[int, int] | None = None,
+    overwrite: bool = False,
+) -> int:
+    """Write a store whole or not at all, and return how many chunks an interrupted run had finished.
 
-
-def _default_chunks(n_samples: int) -> tuple[int, int]:
-    variants = 1000 * min(max(variants_per_block(n_samples) // 1000, 1), 10)
-    # Of equal size, because Zarr pads the last chunk to the size of the others.
-    parts = -(-n_samples * variants // _CALLS_PER_CHUNK)
-    return variants, 4 * packed_width(-(-n_samples // parts))
-
-
-class _Writer:
-    """Zarr writes the metadata. Chunks go straight to files, which is several times as fast.
-
-    Every chunk is written, zeros too, so that an absent one is known to be lost.
+    Args:
+        genotypes: What it is to hold.
+        out: A folder or URL.
+        identity: Plain values that change whenever the calls do. Without them nothing is resumed.
+        chunks: The variants and the samples (a multiple of 4) in a chunk.
+        overwrite: Whether to replace a store.
     """
+    calls = CallChunks.of(genotypes, chunks)
+    at_once = calls.tasks_at_once(File.at(out))
+    with resumable_folder(
+        out, owns=CONTENTS, marker=_MARKER, key=calls.key(identity), overwrite=overwrite
+    ) as work:
+        checksums, resumed = calls.write(work, at_once)
+        with current_runtime().stage("Writing variants and samples"):
+            work.require_claim()
+            _Tables(calls, work.folder).write(checksums)
+    return resumed
 
-    def __init__(self, genotypes: Genotypes, folder: Path, variants_chunk: int, samples_chunk: int) -> None:
-        self.genotypes, self.folder = genotypes, folder
-        self.variants_chunk = min(variants_chunk, genotypes.n_variants)
-        self.samples_chunk = min(samples_chunk, genotypes.n_samples)
-        self.shape = (genotypes.n_variants, genotypes.n_samples, 2)
-        self.root = zarr.create_group(folder, zarr_format=2)
-        self._unphased = _CALL_CODEC.encode(np.zeros((self.variants_chunk, self.samples_chunk), bool))
 
-    def write(self) -> None:
+class _Tables:
+    """All but the calls. Zarr makes the metadata. Chunks go straight to files, which is several times as fast."""
+
+    def __init__(self, calls: CallChunks, folder: File) -> None:
+        self.genotypes, self.folder, self.shape = calls.genotypes, folder, calls.shape
+        self.variants_chunk, self.samples_chunk = calls.variants_chunk, calls.samples_chunk
+        self._metadata: dict[str, Any] = {}
+        self.root = zarr.create_group(self._metadata, zarr_format=2)
+
+    def write(self, checksums: NDArray[np.uint64]) -> None:
         n_variants, n_samples, _ = self.shape
         dimensions = ("variants", "samples", "ploidy")
-        self._create("call_genotype", dimensions, self.shape, np.int8, _CALL_CODEC)
-        self._create("call_genotype_mask", dimensions, self.shape, bool, _CALL_CODEC)
-        self._create("call_genotype_phased", dimensions[:2], self.shape[:2], bool, _CALL_CODEC)
+        self._create("call_genotype", dimensions, self.shape, np.int8, CALL_CODEC)
+        self._create("call_genotype_mask", dimensions, self.shape, bool, CALL_CODEC)
+        self._create("call_genotype_phased", dimensions[:2], self.shape[:2], bool, CALL_CODEC)
         # Not compressed, so that any variant can be read alone, as from a .bed.
         self._create(
             layout.PACKED, ("variants", "bytes"), (n_variants, packed_width(n_samples)), np.uint8, None
         )
-
-        runtime, n_chunks = current_runtime(), -(-n_variants // self.variants_chunk)
-        with runtime.stage("Writing genotypes", n_chunks) as advance:
-
-            def task(chunk: int) -> int:
-                checksum = self._write_chunk(chunk)
-                advance(1)
-                return checksum
-
-            checksums = runtime.map(task, range(n_chunks))
-        with runtime.stage("Writing variants and samples"):
-            self._put(layout.CHECKSUMS, ("variant_chunks",), np.array(checksums, np.uint64))
-            self._write_samples()
-            self._write_variants()
+        self._put(layout.CHECKSUMS, ("variant_chunks",), checksums)
+        self._write_samples()
+        self._write_variants()
         self.root.update_attributes(
             {
                 "vcf_zarr_version": "0.4",
@@ -99,29 +89,22 @@ class _Writer:
                 layout.BUILD_ATTRIBUTE: self.genotypes.build,
             }
         )
+        written = {_MARKER}
 
-    def _write_chunk(self, chunk: int) -> int:
-        """Write every call of one chunk of variants. No other task touches these files."""
-        start = chunk * self.variants_chunk
-        block = clear_padding(self.genotypes.read(start, start + self.variants_chunk), self.shape[1])
-        if len(block) < self.variants_chunk:
-            block = np.pad(block, ((0, self.variants_chunk - len(block)), (0, 0)))
-        (self.folder / layout.PACKED / f"{chunk}.0").write_bytes(block.data)
-        return layout.checksum(self.shape, block, self._write_calls(chunk, block))
+        def write_metadata() -> None:
+            names = sorted(self._metadata.keys() - written)
+            list(self.folder.each(self._write_metadata, names))
+            written.update(names)
 
-    def _write_calls(self, chunk: int, block: Packed) -> Iterator[bytes]:
-        width = packed_width(self.samples_chunk)
-        for part, start in enumerate(range(0, block.shape[1], width)):
-            columns = block[:, start : start + width]
-            if columns.shape[1] < width:
-                columns = np.pad(columns, ((0, 0), (0, width - columns.shape[1])))
-            calls = np.ascontiguousarray(unpack_alleles(columns)[:, : self.samples_chunk])
-            stored = _CALL_CODEC.encode(calls)
-            (self.folder / f"call_genotype/{chunk}.{part}.0").write_bytes(stored)
-            mask = np.less(calls, 0, out=calls.view(bool))
-            (self.folder / f"call_genotype_mask/{chunk}.{part}.0").write_bytes(_CALL_CODEC.encode(mask))
-            (self.folder / f"call_genotype_phased/{chunk}.{part}").write_bytes(self._unphased)
-            yield stored
+        write_metadata()
+        if self.folder.in_bucket:
+            listings = [(self.folder + f"/{name}").contents() for name in ("call_genotype", layout.PACKED)]
+            self._put(layout.STAMPS, ("variant_chunks",), layout.stamps(len(checksums), *listings))
+            write_metadata()
+        self._write_metadata(_MARKER)
+
+    def _write_metadata(self, name: str) -> None:
+        (self.folder + f"/{name}").write(self._metadata[name].to_bytes())
 
     def _write_samples(self) -> None:
         samples, traits = self.genotypes.samples, self.genotypes.source_traits()
@@ -159,11 +142,14 @@ class _Writer:
         is_text = values.dtype == object
         array = self._create(name, dimensions, values.shape, str if is_text else values.dtype, _TABLE_CODEC)
         step = array.chunks[0]
-        for index, start in enumerate(range(0, len(values), step)):
+
+        def write(start: int) -> None:
             chunk = np.full(array.chunks, "" if is_text else 0, values.dtype)
             chunk[: len(values) - start] = values[start : start + step]
             stored = _TABLE_CODEC.encode(VLenUTF8().encode(chunk) if is_text else chunk)
-            (self.folder / name / f"{index}{'.0' * (values.ndim - 1)}").write_bytes(stored)
+            (self.folder + f"/{name}/{start // step}{'.0' * (values.ndim - 1)}").write(stored)
+
+        list(self.folder.each(write, range(0, len(values), step)))
 
     def _create(
         self, name: str, dimensions: tuple[str, ...], shape: tuple[int, ...], dtype: Any, codec: Blosc | None
