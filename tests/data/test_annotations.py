@@ -34,6 +34,11 @@ def test_one_name_in_two_places_does_not_span_the_gap(tmp_path):
     assert wired(path) == {("rs0", "Y_RNA"), ("rs1", "Y_RNA"), ("rs4", "Y_RNA")}
 
 
+def test_positions_as_spreadsheets_and_r_write_them(tmp_path):
+    path = write(tmp_path, "glist", "1\t1e+05\t1,250,000\tA\n1\t7.0\t9.9883667E+07\tB\n")
+    assert read_genes(path)[["start", "end"]].to_numpy().tolist() == [[100_000, 1_250_000], [7, 99_883_667]]
+
+
 def test_names_and_biotypes(tmp_path):
     gtf = write(
         tmp_path,

@@ -101,9 +101,7 @@ class Cells:
         try:
             numbers = text.cast(pa.int64()).to_numpy()
         except pa.ArrowInvalid:
-            # A spreadsheet rounds 123456789 to 1.23E+08, and 12.000 may be twelve thousand. R's 1e+05 is exact.
-            exact = pc.match_substring_regex(text, r"^[-+]?\d+(\.00?|(\.\d+)?e\+\d\d)?$")
-            numbers = pc.if_else(exact, text, None).cast(pa.float64()).to_numpy(zero_copy_only=False)
+            numbers = _spelled_numbers(text)
         whole = (np.abs(numbers) < 2**39) & (numbers == np.floor(numbers))
         self.require(whole, column, "which is no whole number. Write all its digits and nothing else")
         if least is not None:
@@ -140,3 +138,12 @@ def spelled(chromosomes: pd.Series) -> pd.Series:
     return pd.Series(
         pd.Index([_REFSEQ.get(name[:9]) or spell(name) for name in names], dtype=str).take(codes)
     )
+
+
+def _spelled_numbers(text: pa.Array) -> NDArray[np.float64]:
+    """7.0, 1,250,000 and R's 1e+05 as numbers. NaN where digits may be lost: 12.000, or a spreadsheet's 1.23E+08."""
+    grouped = pc.match_substring_regex(text, r"^\d{1,3}(,\d{3})+$")
+    text = pc.if_else(grouped, pc.replace_substring(text, ",", ""), text)
+    every_digit = "|".join(rf"\d\.\d{{{power},}}E\+0{power}" for power in range(10))
+    exact = pc.match_substring_regex(text, rf"^[-+]?(\d+(\.00?|(\.\d+)?e\+\d\d)?|{every_digit})$")
+    return pc.if_else(exact, text, None).cast(pa.float64()).to_numpy(zero_copy_only=False)

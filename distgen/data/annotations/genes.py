@@ -126,7 +126,7 @@ def _layout(table: Table, is_bed: bool) -> tuple[str, Cells]:
     raise DistgenError(
         f"{table.name} is no gene file: it begins with {examples(first, 6)}. Give a GTF, a GFF3, a BED file with "
         "names, a PLINK gene list, ANNOVAR's or VEP's output, or a table whose first line names the columns "
-        "gene, chromosome, start and end."
+        "gene, chromosome, start and end, with no title above it."
     )
 
 

@@ -103,7 +103,7 @@ def _rows(source: TableSource | InputFile, option: str) -> tuple[str, Rows]:
 def _gmt(name: str, rows: Rows) -> pd.DataFrame:
     remedy = "A GMT has a line for each set: its name, a description and its genes, with tabs between them."
     for line, cells in rows.items():
-        if len(cells) < 2 or not cells[0] or any(" " in gene and "//" not in gene for gene in cells[2:]):
+        if len(cells) < 2 or not cells[0] or (len(cells) == 3 and " " in cells[2]):
             raise DistgenError(
                 f"{name}, line {line}, is no gene set: it holds {examples(cells, 4)}. {remedy}"
             )

@@ -45,7 +45,7 @@ def read_topology(source: TableSource | Topology | Sequence[str | os.PathLike[st
         raise DistgenError(
             f"{cells.name} is no topology: it begins with {examples(cells.labels, 5) or 'nothing'}. Give it "
             "GenNet's header (layer0_node, layer0_name, layer1_node, layer1_name and so on), or that of an "
-            "edge list (source, target). `distgen topology` writes one."
+            "edge list (source, target). Delete any title above it."
         )
     cells.load(repeating=[name for name in cells.header if re.fullmatch(_REPEATING, name)])
     topology = Topology(*read(cells), spell_build(_stated(cells, "build")), cells.name)
@@ -178,5 +178,5 @@ def unique_names(names: pd.Series) -> pd.Series:
 
 
 def _named_apart(layers: list[Layer]) -> list[Layer]:
-    names = unique_names(pd.Series([layer.name for layer in layers]))
+    names = unique_names(pd.Series([layer.name.lower() for layer in layers]))
     return [replace(layer, name=name) for layer, name in zip(layers, names, strict=True)]
