@@ -32,7 +32,7 @@ def test_estimates_on_relatives(method, precision, batches):
         settings = Settings(2, method, True, batches, precision, 100, seed)
         problem = Problem(data.design, trait + data.design @ [1, 0.1, -1], binary=False, settings=settings)
         terms = Terms(DenseKernel(data.kernel[np.ix_(problem.order, problem.order)]), 2)
-        summary = describe_components(problem.solve(terms)[0], terms.spreads(), None)
+        summary = describe_components(problem.solve(terms)[0], terms, None)
         found.append(
             [
                 *((item["variance"], item["se"]) for item in summary["components"]),

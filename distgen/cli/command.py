@@ -58,8 +58,10 @@ def command_line() -> str:
 
 
 def exit_cleanly_when_terminated() -> None:
-    """Unwind on a scheduler's SIGTERM, so that half-written outputs are removed."""
-    signal.signal(signal.SIGTERM, lambda number, frame: sys.exit(128 + number))
+    """Unwind on a scheduler's SIGTERM or a lost terminal, so that half-written outputs are removed."""
+    for cause in (signal.SIGTERM, signal.SIGHUP):
+        if signal.getsignal(cause) != signal.SIG_IGN:  # as under nohup
+            signal.signal(cause, lambda number, frame: sys.exit(128 + number))
 
 
 def _is_group(annotation: object) -> bool:

@@ -45,7 +45,9 @@ class Cohort:
             an .npz file with the arrays `values`, `samples` and `names`.
         build: The genotypes' genome build, such as "GRCh37". By default, the one that the store records.
         pheno: The table of traits. By default the trait is the .fam's sixth column, if that holds one.
-        trait: Its column, by name or by number from 1.
+            For matrices, an .npz file or a dict with the arrays `values` and `samples`.
+        trait: Its column, by name or by number from 1. Several, or a glob, make a vector.
+        time: The column of times, if `pheno` has a row for each measurement of a curve.
         covar: Tables of covariates.
         covar_name: The columns to use, as names or globs. Without `covar` they come from `pheno`.
         categorical: Columns whose numbers are codes for categories.
@@ -76,8 +78,9 @@ class Cohort:
         grm: Location | GctaFile | None = None,
         features: TableSource | Features | None = None,
         build: str | None = None,
-        pheno: TableSource | None = None,
-        trait: str | int | None = None,
+        pheno: TableSource | dict[str, Any] | None = None,
+        trait: Any = None,
+        time: str | int | None = None,
         covar: Tables = None,
         covar_name: Names = (),
         categorical: Names = (),
@@ -96,11 +99,11 @@ class Cohort:
             )
         if transform is not None:
             require_choice("--transform", transform, ["rank-normal"])
-        self.transform = transform
+        self.transform, self.na, self.case = transform, names_in(na), case
         self.grm = GctaFile(grm) if isinstance(grm, str | os.PathLike) else grm
         source = genotypes if isinstance(genotypes, Genotypes | None) else open_genotypes(genotypes)
         self.notes = source.notes if source else ()
-        tables = {"pheno": pheno, "trait": trait, "covar": covar, "covar_name": covar_name}
+        tables: dict[str, Any] = {"pheno": pheno, "trait": trait, "covar": covar, "covar_name": covar_name}
         if source and isinstance(folder := source.source, GenNetFolder):
             tables = folder.phenotypes(pheno, trait, sources_in(covar), names_in(covar_name))
             if features := folder.features():
@@ -125,12 +128,14 @@ class Cohort:
             self._people,
             source,
             **tables,
+            time=time,
             categorical=categorical,
             na=na,
             case=case,
             quantitative=quantitative,
         )
         self._records, self._why_no_trait = found.records + lists, found.why_no_trait
+        self.notes = (*self.notes, *found.notes)
         if transform and found.trait and found.trait.kind != "quantitative":
             raise DistgenError(
                 f"The trait {found.trait.name!r} is {found.trait.kind}, and --transform needs a quantitative "

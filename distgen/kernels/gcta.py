@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 import xxhash
 
-from distgen.data.gcta import GctaFile
+from distgen.data.gcta import GctaFile, triangle_size
 from distgen.errors import DistgenError
 from distgen.kernels.operator import Indices
 from distgen.kernels.product import ProductKernel, SharedCalls
@@ -106,17 +106,13 @@ def fingerprint(file: GctaFile) -> str:
     return xxhash.xxh3_128_hexdigest(b"".join(parts))
 
 
-def _triangle_size(n_rows: int) -> int:
-    return n_rows * (n_rows + 1) // 2
-
-
 def _gather(file: GctaFile, rows: Indices, targets: list[tuple[Indices, Tile]]) -> None:
     """Copy the stored part of the file's `rows` into each target, at the columns that it names."""
     for run in np.split(np.arange(len(rows)), np.flatnonzero(np.diff(rows // _CHUNK_ROWS)) + 1):
         wanted = rows[run]
         first = int(wanted.min())
         flat = file.read_rows(first, int(wanted.max()) + 1)
-        starts = wanted * (wanted + 1) // 2 - _triangle_size(first)
+        starts = wanted * (wanted + 1) // 2 - triangle_size(first)
         for columns, tile in targets:
             gather_triangle(flat, starts, wanted + 1, columns, tile[run[0] : run[-1] + 1])
 

@@ -5,18 +5,21 @@ from typing import Any
 
 import numpy as np
 
+from distgen.errors import DistgenError
 from distgen.kernels.operator import Array
 from distgen.knn.equations import invert
 from distgen.knn.minque import Estimate
-from distgen.knn.terms import term_names
+from distgen.knn.terms import Terms, term_names
 
 # An estimate that correlates with the residual's below this cannot be told from noise.
 _UNDETERMINED_CORRELATION = -0.95
+_UNINFORMED_CORRELATION = -0.99
 
 
-def describe_components(estimate: Estimate, spreads: Array, liability_factor: float | None) -> dict[str, Any]:
+def describe_components(estimate: Estimate, terms: Terms, liability_factor: float | None) -> dict[str, Any]:
     """The entries of a summary: `components`, `heritability` and, where it applies, `residual_and_undetermined`."""
     theta, n_terms = estimate.theta, len(estimate.theta)
+    spreads = terms.spreads()
     total = theta @ spreads
 
     def describe(chosen: Array) -> dict[str, float]:
@@ -30,7 +33,7 @@ def describe_components(estimate: Estimate, spreads: Array, liability_factor: fl
             "monte_carlo_error": _spread(chosen, estimate.noise),
         }
 
-    determined = determined_terms(estimate.covariance)
+    determined = determined_terms(estimate.covariance, terms)
     components: list[dict[str, Any]] = [
         {"name": name, **describe(chosen), "determined": bool(known)}
         for name, chosen, known in zip(term_names(n_terms - 1), np.eye(n_terms), determined, strict=True)
@@ -47,19 +50,23 @@ def describe_components(estimate: Estimate, spreads: Array, liability_factor: fl
     return result
 
 
-def determined_terms(covariance: Array) -> Array:
+def determined_terms(covariance: Array, terms: Terms) -> Array:
     """Which components the data can tell from the residual. The residual is determined if all others are.
 
     Each power is judged in the model that ends with it: beside a still higher power, which is closer to
     I again, its correlation with the residual would say nothing. K is always kept, and its standard
     error says how well it is known.
+
+    An estimate can also look sharp for poor reasons: one pair of twins, or a few outlying people who
+    carry many rare variants. So the kernel's pairs of people must tell something too, whatever the trait.
     """
-    information = invert(covariance)
     determined = np.ones(len(covariance), bool)
     for term in range(1, len(covariance) - 1):
-        model = [*range(term + 1), -1]
-        nested = invert(information[np.ix_(model, model)])
-        if nested[-2, -1] < _UNDETERMINED_CORRELATION * np.sqrt(nested[-2, -2] * nested[-1, -1]):
+        model = np.ix_(*[[*range(term + 1), -1]] * 2)
+        if (
+            _correlation_with_residual(invert(covariance)[model]) < _UNDETERMINED_CORRELATION
+            or _correlation_with_residual(terms.gram_between_people()[model]) < _UNINFORMED_CORRELATION
+        ):
             determined[term:] = False
     return determined
 
@@ -68,6 +75,15 @@ def liability_factor(prevalence: float, case_fraction: float) -> float:
     """What turns heritability on the 0/1 scale into that of the liability (Lee et al. 2011)."""
     density = NormalDist().pdf(NormalDist().inv_cdf(prevalence))
     return (prevalence * (1 - prevalence) / density) ** 2 / (case_fraction * (1 - case_fraction))
+
+
+def _correlation_with_residual(information: Array) -> float:
+    """Of the last term before the residual."""
+    try:
+        covariance = invert(information)
+    except DistgenError:  # the terms are collinear
+        return -1.0
+    return covariance[-2, -1] / np.sqrt(covariance[-2, -2] * covariance[-1, -1])
 
 
 def _spread(weights: Array, covariance: Array) -> float:

@@ -84,7 +84,7 @@ def _factorise(matrix: Array) -> tuple[Array, Array]:
         scaled = matrix / np.outer(scales, scales)
         if np.linalg.eigvalsh(scaled)[0] > _SMALLEST_PIVOT**2:
             return scales, np.linalg.cholesky(scaled)
-    remedy = "Lower --degree, or" if len(matrix) > 2 else "Check the kernel, or"
+    remedy = "Lower --degree, do without --unconstrained, or" if len(matrix) > 2 else "Check the kernel, or"
     raise DistgenError(
         "The variance components cannot be told apart: on these samples one term of the covariance is a "
         f"combination of the others. {remedy} use more samples and variants."

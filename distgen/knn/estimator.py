@@ -21,12 +21,15 @@ from distgen.knn.components import describe_components, liability_factor
 from distgen.knn.fitting import Problem, Settings
 from distgen.knn.kernel_part import KernelPart
 from distgen.knn.minque import METHODS
+from distgen.knn.solver import FixedEffects
 from distgen.knn.terms import Terms
 from distgen.model.calibration import Calibration
 from distgen.model.estimator import Estimator, Prediction
 from distgen.model.saved import SavedModel
 from distgen.runtime import current_runtime
 from distgen.runtime.outputs import Location
+
+_PERSONAL_SHARE = 0.15
 
 
 class KNN(Estimator):
@@ -90,7 +93,7 @@ class KNN(Estimator):
 
     @property
     def fixed_effects_(self) -> pd.Series:
-        return pd.Series(self.summary_["fixed_effects"], dtype=float)
+        return pd.Series(self._beta, self.inputs_.design.names[: len(self._beta)])
 
     def _fit(self, training: Cohort) -> None:
         self._check_options(training)
@@ -114,7 +117,8 @@ class KNN(Estimator):
         ) as kernel:
             terms = Terms(kernel, self.degree)
             estimate, blup = problem.solve(terms)
-            spreads, facts = terms.spreads(), kernel.facts
+            factor = liability_factor(self.prevalence, trait.mean()) if self.prevalence else None
+            components, facts = describe_components(estimate, terms, factor), kernel.facts
             # K = ZZ'/m, so its part of a prediction is a score over variants: exact, and about no one person.
             has_effects = genotypes is not None and self.missing == "mean"
             polynomial = estimate.theta[:-1] * ((terms.powers[:-1] > 1) | (not has_effects))
@@ -144,18 +148,20 @@ class KNN(Estimator):
             self.cross_validated_ = pd.Series(
                 self._link(blup.cross_validated), training.samples, name="predicted"
             )
-        factor = liability_factor(self.prevalence, trait.mean()) if self.prevalence else None
+        self._beta = blup.beta if blup else np.empty(0)
+        # The coefficient of a level that one person has is that person's trait.
+        personal = FixedEffects(design).largest_shares()[: len(self._beta)] > _PERSONAL_SHARE
         self.summary_: dict[str, Any] = {
-            **describe_components(estimate, spreads, factor),
+            **components,
             "log_likelihood": blup.log_likelihood if blup else None,
-            "fixed_effects": dict(zip(inputs.design.names, blup.beta.tolist(), strict=True)) if blup else {},
+            "fixed_effects": self.fixed_effects_.astype(object).mask(personal, None).to_dict(),
             "solver": {
                 "traces": "exact" if problem.exact else "random probes",
                 "probes": estimate.probes,
                 "iterations": estimate.iterations,
                 **facts,
             },
-            "individual_level": self._kernel_part is not None,
+            "individual_level": self._kernel_part is not None or bool(personal.any()),
         }
 
     def _recipe(self, training: Cohort, genotypes: Standardized | None, problem: Problem) -> Recipe:
@@ -167,7 +173,7 @@ class KNN(Estimator):
 
     def _predict(self, cohort: Cohort, match: str) -> Prediction:
         inputs, part = self.inputs_, self._kernel_part
-        scores = inputs.design.matrix(cohort.covariates) @ self.fixed_effects_.to_numpy()
+        scores = inputs.design.matrix(cohort.covariates) @ self._beta
         if inputs.variants is None and cohort.grm is not None:
             return Prediction(self._link(scores + (part.from_gcta(cohort.grm, cohort) if part else 0)))
         aligned = inputs.align(cohort, match)
@@ -185,6 +191,7 @@ class KNN(Estimator):
 
     def _save(self, saved: SavedModel) -> None:
         saved.values["calibration"] = asdict(self._calibration) if self._calibration else None
+        saved.arrays["beta"] = self._beta
         if self._effects is not None:
             saved.arrays["effects"] = self._effects
         if self._kernel_part:
@@ -193,7 +200,7 @@ class KNN(Estimator):
     def _restore(self, saved: SavedModel, training: Location | None) -> None:
         calibration = saved.values["calibration"]
         self._calibration = Calibration(**calibration) if calibration else None
-        self._effects = saved.arrays.get("effects")
+        self._beta, self._effects = saved.arrays["beta"], saved.arrays.get("effects")
         self._kernel_part = KernelPart.restore(saved, training) if "alpha" in saved.arrays else None
 
     def _check_options(self, training: Cohort) -> None:

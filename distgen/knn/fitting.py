@@ -1,6 +1,6 @@
 """One fit of a kernel to a trait: choose the solvers, estimate the components, and solve for prediction."""
 
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, suppress
 from dataclasses import dataclass
 from itertools import accumulate, pairwise
 
@@ -13,7 +13,7 @@ from distgen.kernels.precision import factorising_is_cheap
 from distgen.kernels.tiles import span_length
 from distgen.knn.cholesky import CholeskySolver, cholesky_bytes
 from distgen.knn.conjugate import ConjugateSolver, conjugate_bytes
-from distgen.knn.minque import RESIDUAL_FLOOR, Estimate, estimate_components, trait_variance
+from distgen.knn.minque import RESIDUAL_FLOOR, Estimate, estimate_components, safe_residual, trait_variance
 from distgen.knn.solver import FixedEffects, NotPositiveDefinite, Solver
 from distgen.knn.terms import Terms
 from distgen.runtime import current_runtime
@@ -84,8 +84,9 @@ class Problem:
                 "The covariates explain the trait exactly. Leave the trait out of --covar-name."
             )
         self._seeds = np.random.SeedSequence(settings.seed).spawn(settings.batches + 1)
-        batches = self._groups(settings.batches, settings.seed)
-        self._folds = self._groups(min(FOLDS, n_samples), settings.seed + 1)
+        batches = self._groups(settings.batches, settings.seed, balanced=binary)
+        # Unbalanced, a fold's mean would oppose the others', and a null trait would seem predicted in reverse.
+        self._folds = self._groups(min(FOLDS, n_samples), settings.seed + 1, balanced=True)
         self.order = np.concatenate(batches)
         sizes = [len(batch) for batch in batches]
         self._batches = [slice(*ends) for ends in pairwise([0, *accumulate(sizes)])]
@@ -141,19 +142,21 @@ class Problem:
         terms, iterated = solver.terms, self._settings.method == "iterated"
         if not iterated and terms.ridge(theta) < _SINGULAR_RIDGE * (theta @ terms.mean_diagonals):
             return None
-        if theta[-1] == 0:
-            theta = np.append(theta[:-1], RESIDUAL_FLOOR * trait_variance([solver]))
-        places = np.argsort(self.order)
-        try:
-            solver.set_components(theta)
-            alphas = solver.solve_trait_by_fold([places[fold] for fold in self._folds])
-        except NotPositiveDefinite:
+        places, alphas = np.argsort(self.order), None
+        variance = trait_variance([solver])
+        floors = (RESIDUAL_FLOOR * variance, safe_residual(terms, theta, variance))
+        for residual in [max(theta[-1], floor) for floor in floors] if theta[-1] >= 0 else theta[-1:]:
+            with suppress(NotPositiveDefinite):
+                solver.set_components(theta := np.append(theta[:-1], residual))
+                alphas = solver.solve_trait_by_fold([places[fold] for fold in self._folds])
+                break
+        if alphas is None:
             if not iterated:
                 return None
             raise ConvergenceError(
                 "The estimated components give a covariance that is not positive definite. Remove duplicate "
                 "samples, lower --degree, or use a kernel made with --missing mean."
-            ) from None
+            )
         # V·α is y − Xβ for those who took part, and the genetic prediction for those who did not.
         random_parts = terms.combined(theta, alphas)[places]
         cross_validated = np.empty(terms.n_samples)
@@ -164,10 +167,9 @@ class Problem:
         beta = solver.fixed.coefficients((self._trait - random_parts[:, 0])[self.order])
         return Blup(beta, alphas[places, 0], cross_validated, solver.log_likelihood())
 
-    def _groups(self, count: int, seed: int) -> list[Indices]:
-        # Balancing a quantitative trait would make the groups depend on the values that they estimate from.
-        strata = self._trait if self._binary else np.zeros(len(self._trait))
-        labels = stratified_groups(strata, count, categorical=True, seed=seed)
+    def _groups(self, count: int, seed: int, *, balanced: bool) -> list[Indices]:
+        strata = self._trait if balanced else np.zeros(len(self._trait))
+        labels = stratified_groups(strata, count, categorical=self._binary or not balanced, seed=seed)
         return [np.flatnonzero(labels == label) for label in range(count)]
 
 

@@ -15,11 +15,14 @@ from distgen.knn.equations import (
     weighted_equations,
 )
 from distgen.knn.solver import NotPositiveDefinite, Solver
+from distgen.knn.terms import Terms
 
 METHODS = ("iterated", "minque0", "minque1")
 
 #: The least residual that V is given, as a share of the trait's variance. It is reported as zero.
 RESIDUAL_FLOOR = 1e-6
+# Where K∘K stands in for the residual, identical twins leave V singular but for the kernel's rounding.
+_TWIN_FLOOR = 1e-3
 # The Monte Carlo error is kept under this share of the standard error.
 _MONTE_CARLO_SHARE = 0.2
 # Iteration ends with a step this short, in standard errors.
@@ -74,6 +77,11 @@ def trait_variance(solvers: Sequence[Solver]) -> float:
     return float(sum(solver.trait @ solver.trait for solver in solvers) / freedom)
 
 
+def safe_residual(terms: Terms, theta: Array, variance: float) -> float:
+    """The least residual at which V can be solved whoever is in the sample."""
+    return RESIDUAL_FLOOR * variance + _TWIN_FLOOR * max(terms.ridge(theta) - theta[-1], 0)
+
+
 def _one_step(solvers: Sequence[Solver], *, weighted: bool, constrained: bool) -> Estimate:
     zeros = np.zeros(solvers[0].terms.n_terms)
     if weighted:
@@ -118,7 +126,7 @@ class _Iteration:
     def __init__(self, solvers: Sequence[Solver], constrained: bool) -> None:
         self._solvers, self._terms = solvers, solvers[0].terms
         self._noise_only = np.append(np.zeros(self._terms.degree), trait_variance(solvers))
-        self._lower = RESIDUAL_FLOOR * self._noise_only if constrained else None
+        self._constrained = constrained
         self._short_step = _EXACT_STEP if solvers[0].exact else _RANDOM_STEP
         self._rough = not solvers[0].exact  # the first point only shows the way
 
@@ -131,7 +139,8 @@ class _Iteration:
             advance(1)
             information = self._information(point)
             curvature = _with_secant(information, last, point)
-            target = minimise(curvature, point.score + curvature @ point.theta, self._lower)
+            pull = point.score + curvature @ point.theta
+            target = self._solve_step(curvature, pull)
             step = target - point.theta
             size, last_size = np.sqrt(step @ information @ step), size
             # The last step is taken too. What it leaves is its size times the rate of convergence.
@@ -139,11 +148,10 @@ class _Iteration:
             if left > self._short_step or point.rough:
                 point, last = self._search(point, step, size), point
                 continue
-            covariance = invert(information)
-            if self._lower is not None and target[-1] <= self._lower[-1]:
-                target[-1] = 0
-            noise = _noise(point.scores @ covariance)
-            estimate = Estimate(target, covariance, noise, iteration, _count_probes(point.scores))
+            if self._constrained:
+                target = minimise(curvature, pull, np.zeros(len(pull)))
+            noise = _noise(point.scores @ _sensitivity(information, point, target))
+            estimate = Estimate(target, invert(information), noise, iteration, _count_probes(point.scores))
             if estimate.is_precise:
                 return estimate
             _add_probes(self._solvers)
@@ -151,8 +159,15 @@ class _Iteration:
         raise ConvergenceError(
             f"Iterated MINQUE did not converge in {max_iterations} iterations: the last step was {size:.2g} "
             f"standard errors. Raise --max-iterations, or lower --degree"
-            f"{', or drop --unconstrained' if self._lower is None else ''}."
+            f"{', or drop --unconstrained' if not self._constrained else ''}."
         )
+
+    def _solve_step(self, curvature: Array, pull: Array) -> Array:
+        if not self._constrained:
+            return minimise(curvature, pull)
+        lower = np.zeros(len(pull))
+        lower[-1] = safe_residual(self._terms, minimise(curvature, pull, lower), self._noise_only[-1])
+        return minimise(curvature, pull, lower)
 
     def _evaluate(self, theta: Array) -> _Point:
         scores, products = [], []
@@ -177,7 +192,7 @@ class _Iteration:
     def _walk(self, theta: Array, step: Array) -> _Point:
         """Go as much of `step` as keeps V positive definite and well conditioned."""
         ridge, change = self._terms.ridge(theta), self._terms.ridge(step)
-        if self._lower is not None and change < -0.9 * ridge:
+        if self._constrained and change < -0.9 * ridge:
             step = step * (-0.9 * ridge / change)
         for _ in range(_MOST_HALVINGS):
             try:
@@ -209,13 +224,23 @@ def _with_secant(information: Array, last: _Point | None, point: _Point) -> Arra
         return information
     step, change = point.theta - last.theta, last.score - point.score
     expected = information @ step
-    if step @ expected > 1 or step @ change < 0.05 * step @ expected:
+    if step @ expected > 1 or not 0.05 < step @ change / (step @ expected) < 20:
         return information
     return (
         information
         - np.outer(expected, expected) / (step @ expected)
         + np.outer(change, change) / (step @ change)
     )
+
+
+def _sensitivity(information: Array, point: _Point, target: Array) -> Array:
+    """How the estimate follows the score. A component that no likely draw would lift off its bound does not."""
+    covariance = invert(information)
+    draws = point.theta + point.scores @ covariance
+    free = (target != 0) | (draws.mean(axis=0) > -4 * np.sqrt(_noise(draws).diagonal()))
+    sensitivity = np.zeros_like(covariance)
+    sensitivity[np.ix_(free, free)] = invert(information[np.ix_(free, free)])
+    return sensitivity
 
 
 def _noise(draws: Array) -> Array:

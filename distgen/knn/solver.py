@@ -42,6 +42,12 @@ class FixedEffects:
         beta[0] -= self._centres @ beta
         return beta
 
+    def largest_shares(self) -> Array:
+        """For each coefficient, the largest share of its sampling variance that comes from one person."""
+        weights = self._from_basis @ self.basis.T / self._scales[:, None]
+        weights[0] -= self._centres @ weights
+        return (weights**2).max(axis=1) / (weights**2).sum(axis=1)
+
     def log_gram(self) -> float:
         """log |X'X|, for a design of full rank."""
         return float(2 * (np.log(self._values).sum() + np.log(self._scales).sum()))

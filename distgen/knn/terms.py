@@ -49,6 +49,11 @@ class Terms:
         gram[-1] = gram[:, -1] = self.n_samples * self.mean_diagonals
         return gram
 
+    def gram_between_people(self) -> Array:
+        """`gram`, as it would be if each term's diagonal were constant: what pairs of people alone can tell."""
+        diagonals = self.kernel.diagonal() ** self.powers[:, None]
+        return self.gram() - self.n_samples * np.cov(diagonals, bias=True)
+
     def spreads(self) -> Array:
         """The variance among samples that each term adds for each unit of θ: its mean diagonal less its mean."""
         totals = np.append(self._power_sums[: self.degree], self.n_samples)

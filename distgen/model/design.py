@@ -1,6 +1,7 @@
 """The fixed effects: from covariates to a design matrix of full rank."""
 
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass, field
 from typing import Any, Self
 
 import numpy as np
@@ -8,6 +9,7 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from distgen.data.tables import as_text, examples
+from distgen.data.values import declared_missing
 from distgen.errors import DistgenError
 from distgen.runtime import current_runtime
 
@@ -27,14 +29,16 @@ class Design:
         terms: Those after the intercept. A categorical column has one for each level but its first.
         levels: The levels of each categorical column that training saw.
         dropped: Why each other term was left out: "constant", "collinear" or "level emptied".
+        missing_codes: What --na made missing in each column. It is missing for new people too.
     """
 
     terms: list[Term]
     levels: dict[str, list[str]]
     dropped: dict[str, str]
+    missing_codes: dict[str, list[str]] = field(default_factory=dict)
 
     @classmethod
-    def fit(cls, covariates: pd.DataFrame) -> Self:
+    def fit(cls, covariates: pd.DataFrame, na: Sequence[str] = ()) -> Self:
         """Choose the terms on the rows that have every covariate."""
         covariates = covariates[covariates.notna().all(axis=1)]
         n = len(covariates)
@@ -73,7 +77,8 @@ class Design:
         dropped |= {_name(term): "collinear" for term, ok in zip(terms, free, strict=True) if not ok}
         terms = [term for term, ok in zip(terms, free, strict=True) if ok]
         used = {name for name, _ in terms}
-        return cls(terms, {name: seen for name, seen in levels.items() if name in used}, dropped)
+        codes = {name: declared for name in sorted(used) if (declared := declared_missing(na, name))}
+        return cls(terms, {name: seen for name, seen in levels.items() if name in used}, dropped, codes)
 
     @property
     def names(self) -> list[str]:
@@ -103,20 +108,12 @@ class Design:
             transposed[:, np.isnan(values)] = np.nan
         return transposed.T
 
-    def covers(self, covariates: pd.DataFrame) -> NDArray[np.bool_]:
-        """Whether each row has all of `columns`, at levels that training saw, and so can be predicted."""
-        self._require_columns(covariates)
-        covered = np.ones(len(covariates), bool)
-        for name in self.columns:
-            covered &= ~np.isnan(self._numbers(name, covariates[name], refuse=False))
-        return covered
-
     def to_dict(self) -> dict[str, Any]:
-        return {"terms": [list(term) for term in self.terms], "levels": self.levels, "dropped": self.dropped}
+        return asdict(self) | {"terms": [list(term) for term in self.terms]}
 
     @classmethod
     def from_dict(cls, saved: dict[str, Any]) -> Self:
-        return cls([(name, level) for name, level in saved["terms"]], saved["levels"], saved["dropped"])
+        return cls(**saved | {"terms": [(name, level) for name, level in saved["terms"]]})
 
     def _require_columns(self, covariates: pd.DataFrame) -> None:
         if absent := [name for name in self.columns if name not in covariates.columns]:
@@ -125,8 +122,10 @@ class Design:
                 "that has them with --covar."
             )
 
-    def _numbers(self, name: str, column: pd.Series, *, refuse: bool = True) -> NDArray[np.float64]:
+    def _numbers(self, name: str, column: pd.Series) -> NDArray[np.float64]:
         """A numeric covariate's values, or the place of each person's level among the training levels."""
+        if declared := self.missing_codes.get(name):
+            column = column.mask(column.isin([*declared, *map(_as_number, declared)]))
         if name not in self.levels and pd.api.types.is_numeric_dtype(column.dtype):
             return column.to_numpy(np.float64, na_value=np.nan)
         codes, found = pd.factorize(column)
@@ -140,9 +139,9 @@ class Design:
         else:
             values = [_as_number(label) for label in labels]
             fault = "and held numbers in training. Give numbers"
-        if refuse and (unknown := [value for value in values if isinstance(value, str)]):
+        if unknown := [value for value in values if isinstance(value, str)]:
             raise DistgenError(f"The covariate {name!r} has the level {examples(unknown)}, {fault}.")
-        return np.array([np.nan if isinstance(value, str) else value for value in values] + [np.nan])[codes]
+        return np.array([*values, np.nan])[codes]
 
 
 def _name(term: Term) -> str:

@@ -68,6 +68,8 @@ class Estimator(BaseEstimator, ABC):
         """
         refuse_separate_trait(y)
         cohort.require_trait()
+        if cohort.features is not None:
+            raise DistgenError(f"{self.kind} reads genotypes, not real-valued features. Use gennet or lasso.")
         training = cohort[cohort.complete]
         self.inputs_ = Inputs.fit(training)
         self._fit(training)
@@ -90,6 +92,8 @@ class Estimator(BaseEstimator, ABC):
     def apply(self, cohort: Cohort, *, match: str = "position") -> Prediction:
         """`predict`, with an account of how the variants matched."""
         self._require_fitted()
+        if not isinstance(cohort, Cohort):
+            raise DistgenError(f"A model predicts for a Cohort, not a {type(cohort).__name__}. Use Cohort(...).")
         if self.refusal_:
             raise DistgenError(self.refusal_)
         return self._predict(cohort, match)
@@ -98,7 +102,7 @@ class Estimator(BaseEstimator, ABC):
         """R² for a quantitative trait, and the AUC for one of classes."""
         refuse_separate_trait(y)
         self._require_fitted()
-        cohort.require_trait()
+        self.inputs_.observed(cohort)
         known = cohort[cohort.complete]
         metrics = evaluate(self.inputs_.kind, self.inputs_.observed(known), self.apply(known).values)
         value = metrics["auc" if "auc" in metrics else "r2"]
@@ -122,8 +126,9 @@ class Estimator(BaseEstimator, ABC):
             "summary": self.summary_,
             "refusal": self.refusal_,
         }
-        if self.inputs_.variants is not None:
-            saved.tables["variants"] = self.inputs_.variants
+        for name, table in (("variants", self.inputs_.variants), ("features", self.inputs_.features)):
+            if table is not None:
+                saved.tables[name] = table
         self._save(saved)
         with staged_folder(path, owns=FILES, overwrite=overwrite) as folder:
             saved.write(folder)
@@ -131,7 +136,7 @@ class Estimator(BaseEstimator, ABC):
     @classmethod
     def from_saved(cls, saved: SavedModel, *, training: Location | None = None) -> Self:
         model = cls(**saved.values["parameters"])
-        model.inputs_ = Inputs.from_dict(saved.values["inputs"], saved.tables.get("variants"))
+        model.inputs_ = Inputs.from_dict(saved.values["inputs"], *map(saved.tables.get, ("variants", "features")))
         model.summary_, model.refusal_ = saved.values["summary"], saved.values["refusal"]
         model._restore(saved, training)
         return model

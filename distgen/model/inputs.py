@@ -1,7 +1,9 @@
 """What a model freezes at training about its inputs, and how a new cohort is brought to that form."""
 
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from typing import Any, Self
+from uuid import uuid4
+from weakref import WeakKeyDictionary
 
 import numpy as np
 import pandas as pd
@@ -9,13 +11,19 @@ from numpy.typing import NDArray
 
 from distgen.data.builds import common_build
 from distgen.data.cohort import Cohort
-from distgen.data.matching import match_variants
+from distgen.data.genotypes import Genotypes
+from distgen.data.matching import MAX_UNMATCHED, Match, match_variants
+from distgen.data.measures import at_times
 from distgen.data.tables import examples
-from distgen.errors import DistgenError
+from distgen.errors import DistgenError, require_choice
 from distgen.kernels.operator import Array
 from distgen.kernels.standardized import Standardized
 from distgen.model.design import Design
+from distgen.model.layout import Layout
 from distgen.model.transform import RankNormal
+
+# A mark for each open source of genotypes, by which a model knows the one that it was fitted on.
+_MARKS: WeakKeyDictionary[object, str] = WeakKeyDictionary()
 
 
 @dataclass(frozen=True)
@@ -35,7 +43,14 @@ class Aligned:
 
 @dataclass(frozen=True)
 class Inputs:
-    """The trait's meaning, the covariates' coding, and the variants with their ALT frequencies."""
+    """The trait's meaning, the covariates' coding, and the variants with their ALT frequencies.
+
+    Attributes:
+        features: In the place of `variants`, each real-valued input's name, and its training mean and SD.
+        build: The genome build, if known.
+        home: The mark of the training genotypes, and the variants' rows there. Never saved.
+        layout: Of a vector, a curve or a matrix.
+    """
 
     trait: str
     kind: str
@@ -43,30 +58,43 @@ class Inputs:
     transform: RankNormal | None
     design: Design
     variants: pd.DataFrame | None
+    features: pd.DataFrame | None = None
     build: str | None = None
+    home: tuple[str, NDArray[np.int64]] | None = None
+    layout: Layout | None = None
 
     @classmethod
-    def fit(cls, training: Cohort, used: NDArray[np.int64] | None = None) -> Self:
+    def fit(cls, training: Cohort, used: NDArray[np.int64] | None = None, layout: Layout | None = None) -> Self:
         """Learn from people who all have the trait and every covariate.
 
         Args:
-            used: The rows of `training.genotypes.variants` that the model reads, if not all.
+            used: The rows of `training.genotypes.variants`, or the features, that the model reads, if not all.
         """
         trait = training.require_trait()
-        variants = None
+        if trait.measures and layout is None:
+            raise DistgenError(
+                f"The trait {trait.name!r} is a {trait.kind}, which only fnn and nn fit. Use one of them, or give "
+                "--trait one column with a row for each person."
+            )
+        variants = features = home = None
+        chosen = slice(None) if used is None else used
         if training.genotypes is not None:
             variants = training.genotypes.variants.assign(frequency=training.frequencies)
-            variants = variants if used is None else variants.take(used).reset_index(drop=True)
+            variants = variants.iloc[chosen].reset_index(drop=True)
+            mark = _MARKS.setdefault(training.genotypes.source, uuid4().hex)
+            home = mark, training.genotypes.source_rows[chosen]
+        elif training.features is not None:
+            values = np.ma.masked_invalid(training.features.values[:, chosen])
+            mean, sd = (np.ma.filled(moment(axis=0, dtype=float), 0) for moment in (values.mean, values.std))
+            features = pd.DataFrame({"name": training.features.names[chosen], "mean": mean, "sd": sd})
         transform = RankNormal.fit(trait.values) if training.transform else None
-        return cls(
-            trait.name,
-            trait.kind,
-            tuple(trait.levels),
-            transform,
-            Design.fit(training.covariates),
-            variants,
-            training.build,
-        )
+        levels, design = tuple(trait.levels), Design.fit(training.covariates, training.na)
+        return cls(trait.name, trait.kind, levels, transform, design, variants, features, training.build, home, layout)
+
+    @property
+    def size(self) -> int:
+        """How many variants or features the model reads."""
+        return sum(len(table) for table in (self.variants, self.features) if table is not None)
 
     def observed(self, cohort: Cohort) -> Array:
         """The cohort's trait on the scale of the model's predictions, NaN where it is missing."""
@@ -75,8 +103,10 @@ class Inputs:
             raise DistgenError(
                 f"The model predicts a {self.kind} trait, and {trait.name} is {trait.kind}. Check --trait."
             )
-        if self.levels and set(trait.levels) <= set(self.levels):
-            # The same words mean the same classes, whichever of them this cohort took for the case.
+        if self.layout:
+            return self.layout.observed(trait)
+        if self.levels and cohort.case is None and set(trait.levels) <= set(self.levels):
+            # The same words mean the same classes, unless --case says otherwise.
             renumber = dict(enumerate(self.levels.index(level) for level in trait.levels))
             return pd.Series(trait.values).map(renumber).to_numpy(float)
         if self.kind == "multiclass":
@@ -86,22 +116,42 @@ class Inputs:
             )
         return self.transform.apply(trait.values) if self.transform else trait.values
 
-    def align(self, cohort: Cohort, match: str) -> Aligned:
-        """Find the model's variants in the cohort, by "position" or by "id", and by their alleles."""
+    def at_times(self, cohort: Cohort, times: Any) -> Cohort:
+        """The same people, to be predicted at these times if any are given."""
+        if times is None:
+            return cohort
+        if self.kind != "curve" or self.layout is None:
+            raise DistgenError(f"--at needs a model of curves, and this one predicts a {self.kind} trait. Leave it out.")
+        people = cohort[...]
+        people.trait = at_times(len(people), self.layout.names[0], self.layout.asked(times))
+        return people
+
+    def find(self, cohort: Cohort, match: str) -> tuple[Genotypes, Match]:
+        """The cohort's genotypes, and the model's variants among them, by "position" or "id" and by alleles."""
+        require_choice("--match", match, ("position", "id"))
         found = cohort.listed_genotypes
         if self.variants is None or found is None:
             raise DistgenError(
-                "This model was fitted on genotypes, and needs genotypes to predict from, not --grm."
-                if found is None
+                "This model was fitted on genotypes, and needs genotypes to predict from, not --grm or --features."
+                if found is None and self.variants is not None
                 else "This model was fitted on a GCTA kernel, and cannot read genotypes. Give --grm with a "
                 "kernel that holds both its training samples and the new ones."
             )
+        if self.home and self.home[0] == _MARKS.get(found.source):
+            rows = np.full(found.source.n_variants, -1)
+            rows[found.source_rows] = np.arange(found.n_variants)
+            if (rows := rows[self.home[1]]).min() >= 0:
+                return found, Match(rows, np.zeros(len(rows), bool), {"matched": len(rows)})
+        source = str(found.url or "the cohort")
         if match == "position":
             remedy = "Pass --match id, which matches by rsID and alleles."
             common_build(("the model", self.build), ("the new cohort", cohort.build), remedy=remedy)
-        matched = match_variants(
-            self.variants, found.variants, by=match, source=str(found.url or "the cohort")
-        )
+        return found, match_variants(self.variants, found.variants, by=match, source=source)
+
+    def align(self, cohort: Cohort, match: str) -> Aligned:
+        """The variants that `find` finds, standardised."""
+        found, matched = self.find(cohort, match)
+        assert self.variants is not None
         present = np.flatnonzero(matched.index >= 0)
         genotypes = Standardized(
             found.select(variants=matched.index[present]),
@@ -110,8 +160,29 @@ class Inputs:
         )
         return Aligned(genotypes, present, dict(matched.counts))
 
+    def standardized_features(self, cohort: Cohort) -> tuple[NDArray[np.float32], dict[str, int]]:
+        """Samples × the model's features, with 0 for what is missing or absent, and how many were found."""
+        assert self.features is not None
+        if cohort.features is None:
+            raise DistgenError("This model was fitted on real values, and needs them to predict. Give --features.")
+        columns = cohort.features.names.get_indexer(self.features["name"])
+        absent = self.features["name"][columns < 0]
+        if len(absent) > MAX_UNMATCHED * len(columns):
+            raise DistgenError(
+                f"{cohort.features.name} lacks {len(absent):,} of the model's {len(columns):,} features, such as "
+                f"{examples(absent)}, and at most {MAX_UNMATCHED:.0%} may be lacking. Name them as in training."
+            )
+        mean, sd = self.features["mean"].to_numpy(), self.features["sd"].to_numpy()
+        # A feature that did not vary in training has no weight that means anything.
+        useful = (columns >= 0) & (sd > 1e-7 * np.abs(mean))
+        values = cohort.features.values.take(columns, axis=1)
+        values -= mean
+        values *= np.divide(1, sd, out=np.zeros(len(sd)), where=useful)
+        values[np.isnan(values)] = 0
+        return values, {"matched": len(columns) - len(absent), "absent": len(absent)}
+
     def to_dict(self) -> dict[str, Any]:
-        """Everything but the variants, as plain JSON."""
+        """Everything but the variants and features, as plain JSON."""
         return {
             "trait": self.trait,
             "kind": self.kind,
@@ -119,10 +190,11 @@ class Inputs:
             "transform": self.transform.to_dict() if self.transform else None,
             "design": self.design.to_dict(),
             "build": self.build,
+            **({"layout": asdict(self.layout)} if self.layout else {}),
         }
 
     @classmethod
-    def from_dict(cls, saved: dict[str, Any], variants: pd.DataFrame | None) -> Self:
+    def from_dict(cls, saved: dict[str, Any], variants: pd.DataFrame | None, features: pd.DataFrame | None = None) -> Self:
         transform = RankNormal.from_dict(saved["transform"]) if saved["transform"] else None
         design = Design.from_dict(saved["design"])
         return cls(
@@ -132,5 +204,7 @@ class Inputs:
             transform,
             design,
             variants,
+            features,
             saved.get("build"),
+            layout=Layout(**saved["layout"]) if "layout" in saved else None,
         )

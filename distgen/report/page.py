@@ -9,6 +9,7 @@ import pandas as pd
 
 from distgen.kernels.operator import Array
 from distgen.report.figures import Plot, plot_calibration, plot_class_rocs, plot_components, plot_roc
+from distgen.report.functional import functional_plots
 from distgen.report.networks import network_plots
 from distgen.report.tables import Section, Summary, cautions, describe_run, number, sections, shown_components
 
@@ -36,12 +37,13 @@ def write_report(
             its genes (layer, source, target, importance), from the bottom layer up.
     """
     shown, plots = sections(summary), {"accuracy": _accuracy_plots(summary, pairs)}
-    plots |= network_plots(summary, tables or {})
+    plots |= network_plots(summary, tables or {}) | functional_plots(summary, tables or {})
     if "components" in summary:
         plots["components"] = [plot_components(shown_components(summary))]
     if len(effects := summary.get("fixed_effects", {})) > 1:
         rows = [[name, number(value)] for name, value in effects.items()]
-        shown["fixed_effects"] = Section("Fixed effects", ["covariate", "estimate"], rows)
+        notes = ["A dash stands for an estimate that rests on a few people, and would give away their values."]
+        shown["fixed_effects"] = Section("Fixed effects", ["covariate", "estimate"], rows, notes * (None in effects.values()))
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader("distgen.report"), autoescape=True, undefined=jinja2.StrictUndefined
     )

@@ -12,7 +12,7 @@ _SET_NAMES = {
 }
 _METRIC_NAMES = {"mse": "MSE", "correlation": "correlation", "r2": "R²", "auc": "AUC", "error": "error rate"}
 
-_SETTING_NAMES = {"lr": "learning rate", "l1": "L1"}
+_SETTING_NAMES = {"lr": "learning rate", "l1": "L1", "lambda": "λ"}
 
 
 @dataclass(frozen=True)
@@ -87,6 +87,12 @@ def accuracy_section(summary: Summary) -> Section:
             "In sample, each person's own trait is part of the prediction. Cross-validation leaves out a tenth "
             "of the people at a time, at the components fitted to all."
         )
+    if rows and "measured" in summary:
+        notes.append(
+            "Correlation and R² are of departures from the training people's mean "
+            f"{summary['trait']['kind']}, over all measurements."
+            + " Each trait is in units of its SD." * (summary["trait"]["kind"] == "vector")
+        )
     if summary.get("scored_against"):
         notes.append(f"Scored against the trait {summary['scored_against']}.")
     if rows and summary.get("covariates"):
@@ -122,7 +128,7 @@ def top_sections(summary: Summary) -> dict[str, Section]:
     """The best nodes of each layer: the genes, then the layers above them, then those below."""
     layers = summary.get("top_nodes", [])
     genes = next((place for place, layer in enumerate(layers) if layer["layer"] == "gene"), 0)
-    found = {}
+    found: dict[str, Section] = {}
     for layer in layers[genes:] + layers[:genes]:
         name, nodes = layer["layer"], layer["top"]
         placed = any("position" in node for node in nodes)
@@ -161,11 +167,43 @@ def training_section(summary: Summary) -> Section:
     )
 
 
+def traits_section(summary: Summary) -> Section:
+    measured = summary.get("measured", {})
+    rows = [[name, *map(number, values.values())] for name, values in measured.get("metrics", {}).items() if values["n"]]
+    return Section(f"Each trait, in the {measured.get('set')} set", ["trait", "n", "MSE", "correlation", "R²"], rows)
+
+
+def regions_section(summary: Summary) -> Section:
+    keys = "first", "last", "variants"
+    rows = [[item["name"], item["chromosome"], *(number(item[key]) for key in keys)] for item in summary.get("regions", [])]
+    return Section("Regions", ["region", "chromosome", "first variant", "last variant", "variants"], rows)
+
+
+def scan_section(summary: Summary) -> Section:
+    if "scan" not in summary:
+        return Section("", [], [])
+    scan = summary["scan"]
+    rows = [
+        [gene["gene"], f"{gene['chromosome']}:{gene['start']:,}", *(number(gene[key]) for key in ("variants", "gain", "se")), f"{gene['p']:.2g}"]
+        for gene in scan["top"]
+    ]
+    notes = [
+        f"Gain is the share of the covariates' {scan['loss']} on the test set that a gene's network removes. p is "
+        f"one-sided and not corrected: {scan['significant']:,} of the {scan['fitted']:,} genes are below 0.05 after "
+        "Bonferroni's correction. A gene gains from any variant in LD with it."
+    ]
+    notes += [f"{count:,} genes were not fitted: {why}." for why, count in scan["not_fitted"].items() if count]
+    return Section(f"The top {len(rows)} of {scan['fitted']:,} genes", ["gene", "start", "variants", "gain", "SE", "p"], rows, notes)
+
+
 def sections(summary: Summary) -> dict[str, Section]:
     """All that the summary has something for, in the order in which it is shown."""
     found = {"components": components_section(summary)} if "components" in summary else {}
     found |= {
         "accuracy": accuracy_section(summary),
+        "traits": traits_section(summary),
+        "regions": regions_section(summary),
+        "scan": scan_section(summary),
         **top_sections(summary),
         "training": training_section(summary),
         "matching": matching_section(summary),
@@ -179,7 +217,7 @@ def cautions(summary: Summary) -> list[str]:
     found = [summary["refusal"]] if summary.get("refusal") else []
     if summary.get("individual_level"):
         found.append(
-            "The saved model holds an ID and a weight for each training person: treat it as individual-level data."
+            "The saved model holds values that describe single training people: treat it as individual-level data."
         )
     return found
 

@@ -6,6 +6,8 @@ import numpy as np
 
 from distgen.data.cohort import Cohort
 from distgen.data.genotypes.opening import gennet_folder_at
+from distgen.data.tables import Table
+from distgen.data.values import names_in
 from distgen.errors import DistgenError
 from distgen.model.estimator import Estimator
 from distgen.runtime.outputs import Location
@@ -22,7 +24,20 @@ def cohort_for(model: Estimator, genotypes: Any = None, **options: Any) -> Cohor
         )
     if not design.columns:
         options["covar"] = None
-    return Cohort(genotypes, covar_name=design.columns, categorical=design.categorical, **options)
+    if (layout := model.inputs_.layout) and layout.names and options.get("pheno") is not None:
+        if layout.kind == "curve":
+            options["time"] = options.get("time") or layout.names[0]
+        else:
+            options["trait"] = options.get("trait") or layout.names
+    codes = [f"{name}={code}" for name, declared in design.missing_codes.items() for code in declared]
+    options["na"] = [*names_in(options.get("na")), *codes]
+    name, pheno, chosen = model.inputs_.trait, options.get("pheno"), options.get("trait") is not None
+    if pheno is not None and not chosen and any(name in row for row in Table(pheno, "--pheno").head[:1]):
+        options["trait"] = name
+    cohort = Cohort(genotypes, covar_name=design.columns, categorical=design.categorical, **options)
+    if pheno is None and not chosen and cohort.trait and cohort.trait.name != name:
+        cohort.trait = None  # Whatever the new .fam holds, nobody said that it is the model's trait.
+    return cohort
 
 
 def run_prediction(
@@ -31,6 +46,7 @@ def run_prediction(
     out: Location,
     *,
     match: str = "position",
+    at: Any = None,
     overwrite: bool = False,
     command: str | None = None,
 ) -> dict[str, Any]:
@@ -43,6 +59,7 @@ def run_prediction(
         cohort: The new people.
         out: The folder to write.
         match: Whether to find the model's variants by "position" or by "id", with their alleles.
+        at: For a model of curves, the times to predict. By default each person's own, or eleven across the span.
         overwrite: Whether to replace an earlier folder of predictions.
         command: How the run was started, for the summary.
 
@@ -53,9 +70,10 @@ def run_prediction(
         known = ~np.isnan(model.inputs_.design.matrix(cohort.covariates)).any(axis=1)
         if not known.any():
             raise DistgenError("Nobody in the new cohort has all of the model's covariates. Check --covar.")
-        people = cohort[known]
+        people = model.inputs_.at_times(cohort[known], at)
         prediction = model.apply(people, match=match)
         comparable = people.trait is not None and people.trait.kind == model.inputs_.kind
+        comparable = comparable and not (model.inputs_.layout and not people.complete.any())
         observed = model.inputs_.observed(people) if comparable else np.nan
         predictions = prediction_table(model, people, "new", observed, prediction.values)
         details = {

@@ -180,7 +180,7 @@ def rename_everybody(folder):
         (rename_everybody, ["knn", "g", "--pheno", "traits.tsv"], r"traits\.tsv.*stranger0.*I1"),
         (None, ["knn", "g", "--max-iterations", 1], "did not converge"),
         (None, ["knn", "absent"], "absent"),
-        (None, ["knn"], "genotypes or"),
+        (None, ["knn"], "either genotypes"),
         (None, ["knn", "g", "--memory", "1MB"], "of memory"),
         (None, ["predict", "g", "g"], r"no model\.json"),
     ],
@@ -204,3 +204,42 @@ def test_a_result_is_kept_unless_overwriting_is_asked_for():
 def test_help_loads_no_numerical_library():
     code = "import sys, distgen.cli; print(sorted({'numpy', 'pandas', 'torch', 'dask'} & set(sys.modules)))"
     assert subprocess.run([sys.executable, "-c", code], capture_output=True, text=True).stdout == "[]\n"
+
+
+def test_predict_remembers_what_was_missing_in_training():
+    covariates = pd.read_csv("covariates.csv")
+    covariates.loc[10, "born"] = -3
+    covariates.to_csv("covariates.csv", index=False)
+    run("knn", "g", *FIT, "--na", -3, "--out", "run")
+    run("predict", "run", "g", "--covar", "covariates.csv", "--out", "new")
+    assert list(table("new/excluded.tsv").index) == [study().genotypes.samples[10]]
+    predicted = dg.load("run").predict(dg.Cohort("g", covar="covariates.csv"))
+    assert list(np.flatnonzero(predicted.isna())) == [10]
+
+
+def test_predict_scores_only_against_the_models_trait_or_one_that_is_asked_for():
+    run("knn", "g", "--pheno", "traits.tsv", "--trait", "y", "--degree", 1, "--out", "run")
+    for folder, options, expected in [
+        ("a", [], None),
+        ("b", ["--pheno", "traits.tsv"], "y"),
+        ("c", ["--trait", 1], "PHENO1"),
+    ]:
+        run("predict", "run", "g", *options, "--out", folder)
+        assert summary(folder)["scored_against"] == expected
+
+
+def test_predict_takes_the_case_that_is_named():
+    traits = pd.read_csv("traits.tsv", sep="\t")
+    traits.assign(ill=traits["ill"].map({"yes": "no", "no": "yes"})).to_csv("reversed.csv", index=False)
+    run("knn", "g", "--pheno", "traits.tsv", "--trait", "ill", "--degree", 1, "--out", "run")
+    run("predict", "run", "g", "--pheno", "reversed.csv", "--case", "no", "--out", "new")
+    assert summary("new")["metrics"]["new"]["auc"] == pytest.approx(summary("run")["metrics"]["train"]["auc"])
+
+
+def test_the_effect_of_a_level_that_one_person_has_is_withheld():
+    covariates = pd.read_csv("covariates.csv")
+    covariates.loc[10, "centre"] = 99
+    covariates.to_csv("covariates.csv", index=False)
+    run("knn", "g", *FIT, "--degree", 1, "--out", "run")
+    assert [name for name, value in summary("run")["fixed_effects"].items() if value is None] == ["centre=99"]
+    assert summary("run")["individual_level"]

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 from distgen import KNN, Cohort, DistgenError, Runtime
+from distgen.data.genotypes import genotypes_from_array
 from distgen.errors import ConvergenceError
 from distgen.knn.components import liability_factor
 from distgen.knn.fitting import Problem, Settings
@@ -221,3 +222,25 @@ def test_bad_options_are_refused(options, message):
 def test_an_exact_fit_past_the_memory_budget_names_the_fast_one():
     with Runtime(memory="2MB"), pytest.raises(DistgenError, match="--precision fast"):
         KNN(precision="full").fit(problem(2)[0])
+
+
+@pytest.mark.parametrize("precision", ["fast", "full"])
+@pytest.mark.parametrize("seed", range(6))
+def test_one_pair_of_identical_twins_does_not_upset_a_binary_trait(seed, precision):
+    data = study(800, 2000, related=0.0, ld_kb=0.0, min_frequency=0.1)
+    calls, trait = np.nan_to_num(data.dosages.T, nan=-1).astype(np.int8), data.draw([0.5, 0.5], seed) > 1
+    calls[:, 1], trait[1] = calls[:, 0], trait[0]
+    cohort = Cohort(genotypes_from_array(calls, samples=data.genotypes.samples), pheno=data.table(trait * 1))
+    model, linear = KNN(precision=precision).fit(cohort), KNN(1).fit(cohort)
+    assert not model.components_["determined"]["K∘K"]
+    assert (
+        abs(model.heritability_["estimate"] - linear.heritability_["estimate"]) < linear.heritability_["se"]
+    )
+    assert np.corrcoef(model.cross_validated_.iloc[2:], linear.cross_validated_.iloc[2:])[0, 1] > 0.9
+
+
+def test_rare_variants_and_a_few_cases_do_not_make_noise_look_genetic():
+    data = study(500, 3000, related=0.0, rare=0.5)
+    for seed in range(12):
+        model = KNN().fit(data.cohort((np.random.default_rng(seed).permutation(500) < 10) * 1))
+        assert not model.components_["determined"]["K∘K"]

@@ -39,8 +39,8 @@ def test_a_linear_model_holds_nothing_per_person_and_needs_no_training_data(tmp_
     assert not model.summary_["individual_level"]
     assert {path.name for path in (tmp_path / "model").iterdir()} == {
         "model.json",
-        "arrays.safetensors",
-        "variants.parquet",
+        "model.safetensors",
+        "model.variants.parquet",
     }
     np.testing.assert_array_equal(load(tmp_path / "model").predict(Cohort(study().genotypes)), expected)
 
@@ -72,7 +72,7 @@ def test_a_model_loads_from_a_url(tmp_path, cohort):
     np.testing.assert_array_equal(load("memory://saved").predict(cohort), model.predict(cohort))
 
 
-@pytest.mark.parametrize("name", ["model.json", "arrays.safetensors", "variants.parquet"])
+@pytest.mark.parametrize("name", ["model.json", "model.safetensors", "model.variants.parquet"])
 def test_a_damaged_model_is_refused(tmp_path, cohort, name):
     saved(cohort, tmp_path / "model", degree=1)
     path = tmp_path / "model" / name

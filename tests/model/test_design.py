@@ -30,7 +30,6 @@ def test_dummy_coding_in_the_covariates_own_units(design):
 def test_new_people_must_fit_the_design(design):
     new = pd.DataFrame({"age": [30, 31, NAN], "centre": ["02", "77", "02"]})
     assert "'centre' has the level '77', which training did not see" in refusal(design.matrix, new)
-    assert design.covers(new).tolist() == [True, False, False]
     assert "needs the covariates 'centre'" in refusal(design.matrix, new[["age"]])
     assert "'old'" in refusal(design.matrix, new.assign(age="old"))
 
