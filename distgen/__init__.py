@@ -26,6 +26,7 @@ _PUBLIC = {
     "read_topology": "distgen.data.topology",
     "run": "distgen.workflows.fitting",
     "run_prediction": "distgen.workflows.predicting",
+    "scan": "distgen.workflows.scanning",
     "simulate": "distgen.workflows.simulating",
     "write_kernel": "distgen.workflows.kernel",
     "write_split": "distgen.workflows.splitting",

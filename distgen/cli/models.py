@@ -9,6 +9,7 @@ from distgen.cli.command import command_line
 from distgen.cli.options import (
     Covar,
     DesignOptions,
+    Features,
     Filters,
     Grm,
     Missing,
@@ -17,6 +18,7 @@ from distgen.cli.options import (
     Overwrite,
     Precision,
     RunOptions,
+    Time,
     TraitOptions,
     option,
 )
@@ -69,11 +71,14 @@ def predict(
     run: Annotated[str, typer.Argument(metavar="RUN", help="A run folder, or a saved model.")],
     geno: OptionalGeno = None,
     grm: Grm = None,
+    features: Features = None,
     out: OutFolder,
     match: Annotated[str, option(None, "position|id", "How to find the model's variants.")] = "position",
     training: Annotated[
         str | None, option(None, "GENO", "Where a kernel model's training genotypes are, if they moved.")
     ] = None,
+    at: Annotated[list[str] | None, option(None, "TIMES", "When to predict a curve, as in 40,50,60.")] = None,
+    time: Time = None,
     overwrite: Overwrite = False,
     covar: Covar = None,
     trait: TraitOptions,
@@ -82,10 +87,19 @@ def predict(
     """Apply a fitted model to new people, and score it if they have the trait."""
     model = distgen.load(run, training=training)
     cohort = distgen.cohort_for(
-        model, geno or None, grm=_only(grm), covar=covar, **vars(trait), **vars(filters)
+        model,
+        geno or None,
+        grm=_only(grm),
+        features=features,
+        covar=covar,
+        time=time,
+        **vars(trait),
+        **vars(filters),
     )
     print_run(
-        distgen.run_prediction(model, cohort, out, match=match, overwrite=overwrite, command=command_line()),
+        distgen.run_prediction(
+            model, cohort, out, match=match, at=at, overwrite=overwrite, command=command_line()
+        ),
         out,
     )
 

@@ -52,6 +52,8 @@ Kinship = Annotated[float, option("Held-out people", "NUMBER", "People are relat
 Balance = Annotated[
     bool, option("Held-out people", None, "As many cases as controls in each set.", "--balance")
 ]
+Features = Annotated[str | None, option(None, "FILE", "Real values, such as expression, instead of GENO.")]
+Time = Annotated[str | None, option("Trait", "COLUMN", "For a curve: the times in a long --pheno table.")]
 Covar = Annotated[list[str] | None, option("Covariates", "FILE", "A table of covariates. May be repeated.")]
 
 

@@ -43,6 +43,8 @@ class Join:
             raise DistgenError(
                 f"{self._at(row)} has {self._ids(row)} a second time, after {self.table.unit} {before}. "
                 "Keep one row for each person."
+                + " For repeated measures, use fnn with --time."
+                * (self.table.option == "--pheno")
             )
 
     def require_overlap(self) -> None:

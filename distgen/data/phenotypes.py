@@ -10,8 +10,9 @@ from distgen.data.covariates import matches, read_covariates
 from distgen.data.filters import location_of, same_source, sources_in
 from distgen.data.genotypes import Genotypes
 from distgen.data.ids import People
+from distgen.data.measures import LongTable, is_array, read_curves, read_matrices, read_vector, several_traits
 from distgen.data.samples import SampleTable
-from distgen.data.tables import TableSource, examples
+from distgen.data.tables import examples
 from distgen.data.traits import Trait, choose_trait, read_trait
 from distgen.data.values import Column, names_in
 from distgen.errors import DistgenError
@@ -30,14 +31,16 @@ class Phenotypes:
     why_no_trait: str = ""
     covariates: dict[str, Any] = field(default_factory=dict)
     records: list[dict[str, Any]] = field(default_factory=list)
+    notes: tuple[str, ...] = ()
 
 
 def read_phenotypes(
     people: People,
     genotypes: Genotypes | None,
     *,
-    pheno: TableSource | None,
-    trait: str | int | None,
+    pheno: Any,
+    trait: Any,
+    time: str | int | None,
     covar: Any,
     covar_name: Any,
     categorical: Any,
@@ -49,15 +52,30 @@ def read_phenotypes(
     patterns, categorical, na = names_in(covar_name), names_in(categorical), names_in(na)
     coding: dict[str, Any] = {"na": na, "case": case, "quantitative": quantitative}
     found, origin, names = Phenotypes(), None, []
-    if pheno is not None:
-        table = SampleTable(pheno, "--pheno", people, unnamed="PHENO")
-        name = choose_trait(table.name, table.columns, trait)
-        rows = table.read([name])
-        column = Column(rows.cells[name], name, table.name, table.table.where)
-        by_row = read_trait(column, categorical=matches(name, categorical), **coding)
-        found.trait = replace(by_row, values=rows.spread(by_row.values, np.nan))
-        found.records.append(rows.record)
-        origin, names = (table, name), list(table.columns)
+    if time is not None and (pheno is None or is_array(pheno)):
+        raise DistgenError(
+            "--time names a column of a long table, with a row for each measurement. Give one as --pheno."
+        )
+    if is_array(pheno):
+        if trait is not None:
+            raise DistgenError("--trait chooses a column of a table, and --pheno is an array. Leave it out.")
+        found.trait, record = read_matrices(pheno, people, na)
+        found.records.append(record)
+    elif pheno is not None:
+        table = (SampleTable if time is None else LongTable)(pheno, "--pheno", people, unnamed="PHENO")
+        names, chosen = list(table.columns), several_traits(table, trait)
+        if time is not None:
+            found.trait, record, found.notes = read_curves(table, chosen, time, na)
+        elif len(chosen) > 1:
+            found.trait, record = read_vector(table, chosen, na)
+        else:
+            name = choose_trait(table.name, table.columns, next(iter(chosen), None))
+            rows = table.read([name])
+            column = Column(rows.cells[name], name, table.name, table.table.where)
+            by_row = read_trait(column, categorical=matches(name, categorical), **coding)
+            found.trait, record = replace(by_row, values=rows.spread(by_row.values, np.nan)), rows.record
+        found.records.append(record)
+        origin = table, found.trait.name
     else:
         try:
             found.trait = fam_trait(genotypes, trait, categorical, **coding)
@@ -94,6 +112,16 @@ def read_phenotypes(
                 )
     if found.trait:
         _refuse_trait_as_covariate(found.trait, found.covariates)
+    if found.trait and (measures := found.trait.measures):
+        if case is not None or any(
+            matches(name, categorical) for name in (found.trait.name, *measures.names)
+        ):
+            raise DistgenError(
+                f"A {found.trait.kind} is fitted as numbers. Leave out --case and --categorical for it."
+            )
+        for name, values in zip(measures.names, measures.values.T, strict=False):
+            if found.trait.kind == "vector":
+                _refuse_trait_as_covariate(Trait(name, "quantitative", values), found.covariates)
     return found
 
 

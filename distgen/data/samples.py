@@ -55,6 +55,9 @@ class SampleTable:
             number, which counts on from `first_number`.
     """
 
+    #: Whether a person may have several rows.
+    repeats = False
+
     def __init__(
         self,
         source: TableSource,
@@ -98,7 +101,7 @@ class SampleTable:
         fid = as_text(cells[self._ids[0]]) if len(self._ids) == 2 else None
         person = self._people.match(fid, iid)
         join = Join(self.table, cells.index, fid, iid, self._people, person)
-        join.refuse_ambiguity(allow_repeats=self._is_list)
+        join.refuse_ambiguity(allow_repeats=self._is_list or self.repeats)
         if must_match:
             join.require_overlap()
         elif (person < 0).all():
@@ -112,6 +115,11 @@ class SampleTable:
             "matched": _count_people(person),
         }
         return Rows(cells[positions].set_axis(columns, axis=1), person, len(self._people), record)
+
+    def withhold(self, columns: list[str]) -> None:
+        """Offer these columns no longer, so that a trait is never taken for a covariate."""
+        kept = [place for place, name in enumerate(self.columns) if name not in columns]
+        self.columns, self._positions = [self.columns[i] for i in kept], [self._positions[i] for i in kept]
 
     def _positional_ids(self) -> list[int]:
         """Without ID names to go by, the genotypes' IDs tell whether one column holds the IDs or two do."""

@@ -18,26 +18,51 @@ _CONTROL = re.compile(r"controls?|ctrl|unaffected|no|false|neg(ative)?|healthy|w
 
 
 @dataclass(frozen=True, eq=False)
+class Measures:
+    """Several numbers for each sample.
+
+    Attributes:
+        values: Samples × a vector's traits, a matrix's cells, or their measurements in order of time. NaN
+            where there is none.
+        names: A vector's traits, or a curve's time.
+        times: Of a curve, when each value was measured.
+        shape: Of a matrix.
+    """
+
+    values: NDArray[np.floating]
+    names: tuple[str, ...] = ()
+    times: NDArray[np.float64] | None = None
+    shape: tuple[int, ...] = ()
+
+    def take(self, rows: NDArray[np.integer]) -> "Measures":
+        return replace(self, values=self.values[rows], times=None if self.times is None else self.times[rows])
+
+
+@dataclass(frozen=True, eq=False)
 class Trait:
     """One value for each sample.
 
     Attributes:
         values: NaN where missing. Of a binary trait 1 is a case; of a multiclass one, the level's number.
         levels: The classes as the file spells them. Of a binary trait, (control, case).
+        measures: Of a vector, a curve or a matrix. `values` is then their mean, which only stratifies splits.
     """
 
     name: str
-    kind: Literal["quantitative", "binary", "multiclass"]
+    kind: Literal["quantitative", "binary", "multiclass", "vector", "curve", "matrix"]
     values: NDArray[np.float64]
     levels: tuple[str, ...] = ()
+    measures: Measures | None = None
 
     def take(self, rows: NDArray[np.integer]) -> "Trait":
         """The same trait for the samples at these places."""
-        return replace(self, values=self.values[rows])
+        return replace(self, values=self.values[rows], measures=self.measures and self.measures.take(rows))
 
 
-def choose_trait(source: str, columns: Sequence[str], trait: str | int | None) -> str:
-    """The column that --trait means: a matching name, or else a number from 1 among the columns."""
+def choose_trait(
+    source: str, columns: Sequence[str], trait: str | int | None, option: str = "--trait"
+) -> str:
+    """The column that `option` means: a matching name, or else a number from 1 among the columns."""
     if not columns:
         raise DistgenError(f"{source} has no column beside its IDs. Add the trait, after a tab or a comma.")
     if trait is None and len(columns) == 1:
@@ -56,7 +81,7 @@ def choose_trait(source: str, columns: Sequence[str], trait: str | int | None) -
 
     close = [name for name in columns if name.lower() == wanted.lower()] or get_close_matches(wanted, columns)
     raise DistgenError(
-        f"{source} has no trait {wanted!r}. Give --trait one of its {len(columns)} by name or number: "
+        f"{source} has no {option[2:]} {wanted!r}. Give {option} one of its {len(columns)} by name or number: "
         f"{listing}." + (f" The closest name is {close[0]!r}." if close else "")
     )
 

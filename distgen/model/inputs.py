@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 
 from distgen.data.builds import common_build
 from distgen.data.cohort import Cohort
+from distgen.data.gennet_folder import Defaults, GenNetFolder, defaults
 from distgen.data.genotypes import Genotypes
 from distgen.data.matching import MAX_UNMATCHED, Match, match_variants
 from distgen.data.measures import at_times
@@ -24,6 +25,15 @@ from distgen.model.transform import RankNormal
 
 # A mark for each open source of genotypes, by which a model knows the one that it was fitted on.
 _MARKS: WeakKeyDictionary[object, str] = WeakKeyDictionary()
+
+
+def folder_defaults(cohort: Cohort) -> Defaults:
+    """The topology and the split of the GenNet folder that the cohort was read from, if it was."""
+    genotypes, features = cohort.listed_genotypes, cohort.features
+    if genotypes is not None and isinstance(genotypes.source, GenNetFolder):
+        return defaults(genotypes.url) or Defaults(None, None)
+    from_folder = features is not None and str(features.path).endswith("/genotype.h5")
+    return (features and from_folder and defaults(features.path)) or Defaults(None, None)
 
 
 @dataclass(frozen=True)
@@ -64,7 +74,9 @@ class Inputs:
     layout: Layout | None = None
 
     @classmethod
-    def fit(cls, training: Cohort, used: NDArray[np.int64] | None = None, layout: Layout | None = None) -> Self:
+    def fit(
+        cls, training: Cohort, used: NDArray[np.int64] | None = None, layout: Layout | None = None
+    ) -> Self:
         """Learn from people who all have the trait and every covariate.
 
         Args:
@@ -89,7 +101,18 @@ class Inputs:
             features = pd.DataFrame({"name": training.features.names[chosen], "mean": mean, "sd": sd})
         transform = RankNormal.fit(trait.values) if training.transform else None
         levels, design = tuple(trait.levels), Design.fit(training.covariates, training.na)
-        return cls(trait.name, trait.kind, levels, transform, design, variants, features, training.build, home, layout)
+        return cls(
+            trait.name,
+            trait.kind,
+            levels,
+            transform,
+            design,
+            variants,
+            features,
+            training.build,
+            home,
+            layout,
+        )
 
     @property
     def size(self) -> int:
@@ -121,7 +144,9 @@ class Inputs:
         if times is None:
             return cohort
         if self.kind != "curve" or self.layout is None:
-            raise DistgenError(f"--at needs a model of curves, and this one predicts a {self.kind} trait. Leave it out.")
+            raise DistgenError(
+                f"--at needs a model of curves, and this one predicts a {self.kind} trait. Leave it out."
+            )
         people = cohort[...]
         people.trait = at_times(len(people), self.layout.names[0], self.layout.asked(times))
         return people
@@ -164,7 +189,9 @@ class Inputs:
         """Samples × the model's features, with 0 for what is missing or absent, and how many were found."""
         assert self.features is not None
         if cohort.features is None:
-            raise DistgenError("This model was fitted on real values, and needs them to predict. Give --features.")
+            raise DistgenError(
+                "This model was fitted on real values, and needs them to predict. Give --features."
+            )
         columns = cohort.features.names.get_indexer(self.features["name"])
         absent = self.features["name"][columns < 0]
         if len(absent) > MAX_UNMATCHED * len(columns):
@@ -194,7 +221,9 @@ class Inputs:
         }
 
     @classmethod
-    def from_dict(cls, saved: dict[str, Any], variants: pd.DataFrame | None, features: pd.DataFrame | None = None) -> Self:
+    def from_dict(
+        cls, saved: dict[str, Any], variants: pd.DataFrame | None, features: pd.DataFrame | None = None
+    ) -> Self:
         transform = RankNormal.from_dict(saved["transform"]) if saved["transform"] else None
         design = Design.from_dict(saved["design"])
         return cls(

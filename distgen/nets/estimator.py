@@ -87,9 +87,9 @@ class NetworkEstimator(Estimator):
         inputs = self.inputs_ = self._prepare(training)
         self.outcome_ = self._fit_outcome(training)
         self._whitening = Whitening.fit(inputs.design.matrix(training.covariates)[:, 1:])
-        targets, candidates = self._targets(training), self._candidates(len(training))
+        targets = self._targets(training)
         self.network_ = self._build_seeded(self.outcome_.baseline(self._covariates(training), targets))
-        self._check_fits(len(candidates))
+        candidates = self._candidates(len(training))
         learning = self._examples(training)
         trained = self._train(candidates, learning, self._examples(validation), checkpoints)
         self.summary_ = {"training": trained.summary(self.penalty_name), **self._describe(learning)}
@@ -125,6 +125,12 @@ class NetworkEstimator(Estimator):
     def _fit_outcome(self, training: Cohort) -> Outcome:
         return Outcome.fit(self.inputs_, self.inputs_.observed(training), balance=self.class_weights)
 
+    def _restore_outcome(self, saved: dict[str, Any]) -> Outcome:
+        return Outcome(**saved | {"class_weights": tuple(saved["class_weights"])})
+
+    def _predictions(self, people: Cohort, outputs: torch.Tensor) -> Array:
+        return self.outcome_.predictions(outputs)
+
     def _targets(self, people: Cohort) -> np.ndarray:
         return self.outcome_.targets(self.inputs_.observed(people))
 
@@ -143,7 +149,7 @@ class NetworkEstimator(Estimator):
     def _predict(self, cohort: Cohort, match: str) -> Prediction:
         covariates = self._covariates(cohort)
         batches, counts = self._batches(cohort, match)
-        values = self.outcome_.predictions(outputs_of(self.network_, batches, covariates))
+        values = self._predictions(cohort, outputs_of(self.network_, batches, covariates))
         values[np.isnan(covariates).any(axis=1)] = np.nan
         return Prediction(values, counts.get("matched"), counts)
 
@@ -153,8 +159,7 @@ class NetworkEstimator(Estimator):
         saved.arrays |= {_WEIGHTS + name: value.numpy() for name, value in self.network_.state_dict().items()}
 
     def _restore(self, saved: SavedModel, training: Location | None) -> None:
-        outcome = saved.values["outcome"]
-        self.outcome_ = Outcome(**outcome | {"class_weights": tuple(outcome["class_weights"])})
+        self.outcome_ = self._restore_outcome(saved.values["outcome"])
         self._whitening = Whitening(saved.arrays["covariate_mean"], saved.arrays["covariate_rotation"])
         self.network_ = self._build_seeded(
             np.zeros((len(self.inputs_.design.names), self.outcome_.n_outputs))
@@ -173,9 +178,6 @@ class NetworkEstimator(Estimator):
         require_whole("batch_size", self._batch_size(0), 2)
         if self.lr is not None and not (isinstance(self.lr, Real) and 0 < self.lr < np.inf):
             raise DistgenError(f"--lr must be a number above 0, such as 0.001, not {self.lr!r}.")
-
-    def _check_fits(self, n_candidates: int) -> None:
-        """Refuse, if `network_` with this many models would not fit in memory."""
 
     def _fingerprint(self) -> str:
         """A hash of whatever shapes the network beside its options and weights, for checkpoints."""
@@ -199,7 +201,7 @@ class NetworkEstimator(Estimator):
 
     @abstractmethod
     def _candidates(self, n_samples: int) -> list[Candidate]:
-        """The settings to try on this many training people."""
+        """The settings to try on this many training people, once `network_` is built."""
 
 
 def require_whole(name: str, value: object, least: int) -> None:

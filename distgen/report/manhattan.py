@@ -14,7 +14,7 @@ _GRID = (1200, 250)
 _LABELS, _LABEL_GAP = 10, 0.03
 
 
-def plot_manhattan(nodes: pd.DataFrame, layer: str) -> Plot:
+def plot_manhattan(nodes: pd.DataFrame, layer: str, label: str = "importance") -> Plot:
     """The `importance` of a layer's nodes by `chromosome` and `position`, or in their order if none is placed."""
     placed = np.zeros(len(nodes), bool)
     if {"chromosome", "position"} <= set(nodes):
@@ -22,7 +22,7 @@ def plot_manhattan(nodes: pd.DataFrame, layer: str) -> Plot:
     shown = nodes[placed] if placed.any() else nodes
     importance, carriers = shown["importance"].fillna(0).to_numpy(float), is_pass_through(shown["name"])
     plot = Plot(
-        f"Importance of each {layer}, {'along the genome' if placed.any() else 'in the order of the topology'}."
+        f"{label.capitalize()} of each {layer}, {'along the genome' if placed.any() else 'in the order of the topology'}."
         + " Grey points are pass-through nodes." * bool(carriers.any())
         + f" {len(nodes) - len(shown):,} without a single place are not shown." * (len(shown) < len(nodes))
     )
@@ -43,7 +43,7 @@ def plot_manhattan(nodes: pd.DataFrame, layer: str) -> Plot:
             axes.plot(
                 x[rows], importance[rows], "o", ms=size, mew=0, color=colour, rasterized=len(drawn) > 500
             )
-        axes.set(xlim=(-0.01, 1.01), ylim=(0, 1.06 * top), ylabel="importance")
+        axes.set(xlim=(-0.01, 1.01), ylim=(0, 1.06 * top), ylabel=label)
         best = np.flatnonzero(~carriers & (importance > top / 20))
         best = best[np.argsort(-importance[best], kind="stable")[:_LABELS]]
         best = best[np.argsort(x[best], kind="stable")]

@@ -42,8 +42,12 @@ def write_report(
         plots["components"] = [plot_components(shown_components(summary))]
     if len(effects := summary.get("fixed_effects", {})) > 1:
         rows = [[name, number(value)] for name, value in effects.items()]
-        notes = ["A dash stands for an estimate that rests on a few people, and would give away their values."]
-        shown["fixed_effects"] = Section("Fixed effects", ["covariate", "estimate"], rows, notes * (None in effects.values()))
+        notes = [
+            "A dash stands for an estimate that rests on a few people, and would give away their values."
+        ]
+        shown["fixed_effects"] = Section(
+            "Fixed effects", ["covariate", "estimate"], rows, notes * (None in effects.values())
+        )
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader("distgen.report"), autoescape=True, undefined=jinja2.StrictUndefined
     )

@@ -91,7 +91,8 @@ def accuracy_section(summary: Summary) -> Section:
         notes.append(
             "Correlation and R² are of departures from the training people's mean "
             f"{summary['trait']['kind']}, over all measurements."
-            + " Each trait is in units of its SD." * (summary["trait"]["kind"] == "vector")
+            + " Each trait is in units of its SD."
+            * (summary["trait"]["kind"] == "vector")
         )
     if summary.get("scored_against"):
         notes.append(f"Scored against the trait {summary['scored_against']}.")
@@ -169,13 +170,22 @@ def training_section(summary: Summary) -> Section:
 
 def traits_section(summary: Summary) -> Section:
     measured = summary.get("measured", {})
-    rows = [[name, *map(number, values.values())] for name, values in measured.get("metrics", {}).items() if values["n"]]
-    return Section(f"Each trait, in the {measured.get('set')} set", ["trait", "n", "MSE", "correlation", "R²"], rows)
+    rows = [
+        [name, *map(number, values.values())]
+        for name, values in measured.get("metrics", {}).items()
+        if values["n"]
+    ]
+    return Section(
+        f"Each trait, in the {measured.get('set')} set", ["trait", "n", "MSE", "correlation", "R²"], rows
+    )
 
 
 def regions_section(summary: Summary) -> Section:
     keys = "first", "last", "variants"
-    rows = [[item["name"], item["chromosome"], *(number(item[key]) for key in keys)] for item in summary.get("regions", [])]
+    rows = [
+        [item["name"], item["chromosome"], *(number(item[key]) for key in keys)]
+        for item in summary.get("regions", [])
+    ]
     return Section("Regions", ["region", "chromosome", "first variant", "last variant", "variants"], rows)
 
 
@@ -184,7 +194,12 @@ def scan_section(summary: Summary) -> Section:
         return Section("", [], [])
     scan = summary["scan"]
     rows = [
-        [gene["gene"], f"{gene['chromosome']}:{gene['start']:,}", *(number(gene[key]) for key in ("variants", "gain", "se")), f"{gene['p']:.2g}"]
+        [
+            gene["gene"],
+            f"{gene['chromosome']}:{gene['start']:,}",
+            *(number(gene[key]) for key in ("variants", "gain", "se")),
+            f"{gene['p']:.2g}",
+        ]
         for gene in scan["top"]
     ]
     notes = [
@@ -192,8 +207,15 @@ def scan_section(summary: Summary) -> Section:
         f"one-sided and not corrected: {scan['significant']:,} of the {scan['fitted']:,} genes are below 0.05 after "
         "Bonferroni's correction. A gene gains from any variant in LD with it."
     ]
-    notes += [f"{count:,} genes were not fitted: {why}." for why, count in scan["not_fitted"].items() if count]
-    return Section(f"The top {len(rows)} of {scan['fitted']:,} genes", ["gene", "start", "variants", "gain", "SE", "p"], rows, notes)
+    notes += [
+        f"{count:,} genes were not fitted: {why}." for why, count in scan["not_fitted"].items() if count
+    ]
+    return Section(
+        f"The top {len(rows)} of {scan['fitted']:,} genes",
+        ["gene", "start", "variants", "gain", "SE", "p"],
+        rows,
+        notes,
+    )
 
 
 def sections(summary: Summary) -> dict[str, Section]:

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from xxhash import xxh3_64_hexdigest
 
 from distgen.data.cohort import Cohort, Tables
 from distgen.data.relatives import THRESHOLD
@@ -15,7 +16,10 @@ from distgen.data.tables import TableSource
 from distgen.errors import DistgenError
 from distgen.model.design import Design
 from distgen.model.estimator import CHECKPOINT_SUFFIX, Estimator
+from distgen.model.inputs import folder_defaults
+from distgen.runtime.files import File
 from distgen.runtime.outputs import Location
+from distgen.runtime.scratch import default_scratch
 from distgen.workflows.results import prediction_table, run_folder
 
 
@@ -45,7 +49,7 @@ def run(
         test: The share of people to hold out, at random and stratified by the trait. By default 0.2 for a
             network, and otherwise none.
         validation: The share on which a network chooses its settings and when to stop. By default 0.2.
-        split: Instead, a table of IDs with a column `set`.
+        split: Instead, a table of IDs with a column `set`. A network takes a GenNet folder's by default.
         relatives: Keep everyone with a relative in the training set: "compute", or tables of kinship.
         kinship: People are relatives above this.
         balance: Leave out people of the larger classes, so that each set has as many of each.
@@ -56,28 +60,23 @@ def run(
     Returns:
         What `summary.json` holds.
     """
-    if split is None:
-        test = model.default_test if test is None else test
-        validation = model.default_validation if validation is None else validation
     extra = ("model", *(f"{name}.tsv" for name in model.written_tables))
     with (
         _checkpoint_folder(out) as checkpoints,
         run_folder(out, extra=extra, overwrite=overwrite, command=command) as results,
     ):
-        cohort.require_trait()
-        rules: dict[str, Any] = {"relatives": relatives, "kinship": kinship, "balance": balance, "seed": seed}
-        sets = cohort.assign(test=test or 0.0, validation=validation or 0.0, split=split, **rules)
-        if model.default_validation and "validation" not in sets:
-            if validation == 0:
-                raise DistgenError(
-                    f"{model.kind} needs validation people to know when to stop. Raise --validation."
-                )
-            sets[sets == "train"] = cohort[sets == "train"].assign(
-                validation=model.default_validation, **rules
-            )
+        sets, options = assign_sets(
+            model,
+            cohort,
+            test=test,
+            validation=validation,
+            split=split,
+            relatives=relatives,
+            kinship=kinship,
+            balance=balance,
+            seed=seed,
+        )
         parts = {name: cohort[sets == name] for name in SETS if name in sets}
-        # A held-out person's unseen covariate level is refused now, and not after the fit.
-        Design.fit(parts["train"].covariates).matrix(cohort[sets != ""].covariates)
         model.fit(parts["train"], validation=parts.get("validation"), checkpoints=checkpoints)
         model.save(results.folder / "model")
 
@@ -106,11 +105,7 @@ def run(
             **provenance,
             "variants_left_out": provenance["variants_left_out"]
             | model.summary_.get("variants_left_out", {}),
-            "options": model.options()
-            | {"test": test or 0.0}
-            | ({"validation": validation} if validation else {})
-            | ({"kinship": kinship} if relatives is not None else {})
-            | ({"balance": True} if balance else {}),
+            "options": model.options() | options,
             "seed": seed,
         }
         return results.write(
@@ -124,10 +119,50 @@ def run(
         )
 
 
+def assign_sets(
+    model: Estimator,
+    cohort: Cohort,
+    *,
+    test: float | None = None,
+    validation: float | None = None,
+    split: TableSource | None = None,
+    relatives: bool | Tables = None,
+    kinship: float = THRESHOLD,
+    balance: bool = False,
+    seed: int = 0,
+) -> tuple[np.ndarray, dict[str, Any]]:
+    """Each sample's set, as `run` deals them for this model, and the options that a summary records."""
+    if model.default_validation and split is None and test is None and validation is None:
+        split = folder_defaults(cohort).split
+    if split is None:
+        test = model.default_test if test is None else test
+        validation = model.default_validation if validation is None else validation
+    cohort.require_trait()
+    rules: dict[str, Any] = {"relatives": relatives, "kinship": kinship, "balance": balance, "seed": seed}
+    sets = cohort.assign(test=test or 0.0, validation=validation or 0.0, split=split, **rules)
+    if model.default_validation and "validation" not in sets:
+        if validation == 0:
+            raise DistgenError(
+                f"{model.kind} needs validation people to know when to stop. Raise --validation."
+            )
+        sets[sets == "train"] = cohort[sets == "train"].assign(validation=model.default_validation, **rules)
+    # A held-out person's unseen covariate level is refused now, and not after the fit.
+    Design.fit(cohort.covariates[sets == "train"]).matrix(cohort.covariates[sets != ""])
+    return sets, (
+        {"test": test or 0.0}
+        | ({"validation": validation} if validation else {})
+        | ({"kinship": kinship} if relatives is not None else {})
+        | ({"balance": True} if balance else {})
+    )
+
+
 @contextmanager
 def _checkpoint_folder(out: Location) -> Iterator[Path]:
     """A hidden folder beside `out`, made by whoever first writes to it, and removed if the block succeeds."""
-    target = Path(out).resolve()
+    place = File.at(out)
+    target = (
+        Path(place).resolve() if place.is_local else default_scratch() / xxh3_64_hexdigest(place.url.encode())
+    )
     folder = target.parent / f".{target.name}.checkpoints"
     yield folder
     for file in folder.glob(f"*{CHECKPOINT_SUFFIX}"):

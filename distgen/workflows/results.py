@@ -26,6 +26,7 @@ from distgen.report.networks import top_nodes
 from distgen.report.page import write_report
 from distgen.runtime import current_runtime
 from distgen.runtime.outputs import Location, staged_folder
+from distgen.workflows.measured import ARRAYS, judge_measured, measured_columns, write_measured
 
 #: What every run folder holds. A fit adds its model.
 FILES = ("summary.json", "predictions.tsv", "excluded.tsv", "report.html")
@@ -42,6 +43,8 @@ def prediction_table(
         columns |= {"predicted": values.argmax(axis=1)} | dict(
             zip(_class_columns(model), values.T, strict=True)
         )
+    elif model.inputs_.layout:
+        columns |= measured_columns(model.inputs_.layout, people, observed, values)
     return pd.DataFrame(columns, people.samples)
 
 
@@ -78,7 +81,10 @@ class Results:
         write_table(excluded, self.folder / "excluded.tsv")
         sets: dict[str, pd.DataFrame] = {}
         if predictions is not None:
-            write_table(_with_class_names(model, predictions), self.folder / "predictions.tsv")
+            if model.inputs_.layout:
+                write_measured(model.inputs_.layout, predictions, self.folder)
+            else:
+                write_table(_with_class_names(model, predictions), self.folder / "predictions.tsv")
             sets = dict(iter(pd.concat([predictions, cross_validated]).groupby("set")))
         inputs, order = model.inputs_, ("train", "cross_validated", "validation", "test", "new")
         pairs = {name: sets[name][["observed", "predicted"]].to_numpy().T for name in order if name in sets}
@@ -90,6 +96,10 @@ class Results:
             pairs = {name: np.vstack([observed, chances.T]) for name, (observed, chances) in scored.items()}
         for name in model.written_tables if tables else ():
             write_table((tables or {})[name], self.folder / f"{name}.tsv")
+        judged: dict[str, Any] = {}
+        if inputs.layout and sets:
+            judged, groups = judge_measured(inputs.layout, {name: sets[name] for name in pairs})
+            pairs, scored, tables = {}, {}, (tables or {}) | groups
         if inputs.kind == "binary":
             trait |= dict(zip(("control", "case"), inputs.levels, strict=True))
         summary = {
@@ -99,6 +109,7 @@ class Results:
             "samples_left_out": excluded["reason"].value_counts(sort=False).to_dict(),
             "inputs": [_describe_source(cohort), *details["inputs"]],
             "metrics": {name: evaluate(inputs.kind, *pair) for name, pair in scored.items()},
+            **judged,
             "command": self._command and without_credentials(self._command),
             "versions": {
                 "distgen": distgen.__version__,
@@ -123,7 +134,7 @@ def run_folder(
 ) -> Iterator[Results]:
     """A folder for `FILES` and `extra`, which appears whole or not at all."""
     with (
-        staged_folder(out, owns=(*FILES, *extra), markers=_MARKERS, overwrite=overwrite) as folder,
+        staged_folder(out, owns=(*FILES, ARRAYS, *extra), markers=_MARKERS, overwrite=overwrite) as folder,
         current_runtime().timing() as seconds,
         current_runtime().job(),
     ):

@@ -30,13 +30,16 @@ class Basis:
             return self.knots + self.order - 2
         return 1 << int(self.knots - 1).bit_length() if self.kind == "haar" else self.knots | 1
 
+    @property
+    def spline_knots(self) -> Array:
+        return np.pad(self._breaks, self.order - 1, mode="edge")
+
     def at(self, t: Array, derivative: int = 0) -> Array:
         """Points × functions."""
         if self.kind == "bspline":
             from scipy.interpolate import BSpline
 
-            knots = np.pad(self._breaks, self.order - 1, mode="edge")
-            return BSpline(knots, np.eye(self.size), self.order - 1)(t, nu=derivative)
+            return BSpline(self.spline_knots, np.eye(self.size), self.order - 1)(t, nu=derivative)
         numbers, t = np.arange(self.size), np.asarray(t)[..., None]
         if self.kind == "fourier":
             speed = 2 * np.pi * ((numbers + 1) // 2)

@@ -6,6 +6,7 @@ import torch
 from distgen.kernels.operator import Array
 from distgen.model.inputs import Inputs
 from distgen.nets.batches import Examples
+from distgen.nets.functional.outputs import VectorOutcome
 from distgen.nets.network import Network
 from distgen.nets.outcomes import Outcome
 from distgen.nets.threads import torch_threads
@@ -15,6 +16,8 @@ _PEOPLE = 2048
 
 def readouts(inputs: Inputs, outcome: Outcome) -> tuple[list[str], Array]:
     """What effects are given on: names, and for each the weights of the outputs that make it, in its own units."""
+    if isinstance(outcome, VectorOutcome):
+        return outcome.readouts()
     if inputs.kind == "multiclass":
         return list(inputs.levels), np.eye(outcome.n_outputs) - 1 / outcome.n_outputs
     return ["log odds" if inputs.levels else inputs.trait], np.full((1, 1), outcome.sd)

@@ -19,7 +19,8 @@ from distgen.kernels.operator import Array
 from distgen.model.inputs import Inputs
 from distgen.model.saved import SavedModel
 from distgen.nets.batches import ArrayBatches, Batches, Examples
-from distgen.nets.estimator import NetworkEstimator, require_whole
+from distgen.nets.estimator import require_whole
+from distgen.nets.functional.any_trait import AnyTraitNetwork
 from distgen.nets.functional.convex import solve
 from distgen.nets.functional.effects import readouts, slopes_of
 from distgen.nets.functional.imputation import Neighbours
@@ -37,7 +38,7 @@ Floats = NDArray[np.float32]
 _PART = 1 << 24
 
 
-class RegionNetwork(NetworkEstimator):
+class RegionNetwork(AnyTraitNetwork):
     """A dense network on the centred minor-allele counts of some regions.
 
     Attributes:
@@ -99,7 +100,11 @@ class RegionNetwork(NetworkEstimator):
             )
         variants, table = genotypes.variants, parse_regions(self.region)
         if self.genes is not None:
-            table = pd.concat([table, gene_regions(self.genes, self.gene, build=cohort.build)])
+            # `narrow` leaves its genes for the fit that follows, since a gene file can be large.
+            key = repr((id(self.genes), self.gene, cohort.build))
+            genes = vars(self).pop("_genes_read", {}).get(key)
+            genes = gene_regions(self.genes, self.gene, build=cohort.build) if genes is None else genes
+            self._genes_read, table = {key: genes} if listed else {}, pd.concat([table, genes])
         if table.empty:
             table = parse_regions(list(variants["chromosome"].unique()))
         regions = locate_regions(table, variants, self.flank)
@@ -113,7 +118,7 @@ class RegionNetwork(NetworkEstimator):
         used = _rows_of(regions)
         place = pd.Index(used).get_indexer
         self.regions_ = [Region(r.name, r.chromosome, r.start, r.end, place(r.rows)) for r in regions]
-        self.inputs_ = Inputs.fit(training, used)
+        self.inputs_ = Inputs.fit(training, used, self._fit_layout(training))
         self._set_up()
         current_runtime().require_memory(
             len(training) * (3 * len(used) + 8 * len(self._input_side().roughness)),
@@ -164,16 +169,19 @@ class RegionNetwork(NetworkEstimator):
             self._coded(self._neighbours.fill(part, self._means))
             for part in self._centred(people, match, counts)
         ]
-        return ArrayBatches(np.concatenate(parts)), counts
+        batches = ArrayBatches(np.concatenate(parts))
+        if layout := self.inputs_.layout:
+            batches.reading_size = max(64, (1 << 18) // len(layout.mean))
+        return batches, counts
 
     def _candidates(self, n_samples: int) -> list[Candidate]:
-        return [Candidate(self.lr or 0.01, penalty.tuned) for penalty in self._penalties]
+        return [Candidate(self.lr or 0.005, penalty.tuned) for penalty in self._penalties]
 
     def _build(self, baseline: Baseline) -> Network:
         sides = [
             self._input_side(),
             *map(self._hidden_side, self._widths),
-            Side.of_units(self.outcome_.n_outputs),
+            self._output_side(),
         ]
         return DenseNetwork(
             sides, self._variances, baseline, self._penalties, activation=self.activation, seed=self.seed

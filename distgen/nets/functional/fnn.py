@@ -41,7 +41,7 @@ class FNN(RegionNetwork):
         ridge: The strength of the penalty on the weights' squares. By default it falls with the sample size.
         activation: "silu", "relu", "tanh" or "sigmoid".
         impute: Give a missing call what its "neighbours" predict, or the "mean".
-        lr: The learning rate. By default 0.01, and it halves whenever validation stalls.
+        lr: The learning rate. By default 0.005, and it halves whenever validation stalls.
         batch_size: By default it grows with the sample size, from 32 to 512.
         class_weights: Make every class weigh the same in the loss.
     """
@@ -132,7 +132,7 @@ class FNN(RegionNetwork):
         return Side.of_function(self._modes(width))
 
     def _penalties_for(self, n_samples: int) -> list[Penalty]:
-        ridge = float(self.ridge or 0.3 / n_samples)
+        ridge = float(self.ridge or 0.5 / n_samples)
         if not (strengths := strengths_in("--penalty", self.penalty)):
             # From a penalty that holds back hardly any mode, to one that leaves only the smoothest.
             roughness = np.concatenate([modes.roughness for modes, *_ in self._functions])

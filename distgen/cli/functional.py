@@ -1,0 +1,116 @@
+"""The commands of the functional and the plain network."""
+
+from dataclasses import dataclass
+from typing import Annotated
+
+import distgen
+from distgen.cli.command import command_line
+from distgen.cli.options import DesignOptions, Filters, Geno, Group, RunOptions, Time, TraitOptions, option
+from distgen.cli.printing import print_run
+from distgen.errors import DistgenError
+
+_Several = list[str] | None
+
+
+@dataclass
+class NetworkRun(RunOptions):
+    test: Annotated[float | None, option("Held-out people", "FRACTION", "By default 0.2.")] = None  # type: ignore[assignment]
+    validation: Annotated[float | None, option("Held-out people", "FRACTION", "By default 0.2.")] = None
+
+
+@dataclass
+class RegionOptions(Group):
+    region: Annotated[
+        _Several, option("Variants", "CHR:FROM-TO", "May be repeated. By default, each chromosome.")
+    ] = None
+    gene: Annotated[_Several, option("Variants", "NAMES", "Genes of the file --genes.")] = None
+    genes: Annotated[str | None, option("Variants", "FILE", "GTF, GFF3, BED, PLINK list or table.")] = None
+    flank: Annotated[str | None, option("Variants", "BASES", "Widen each on both sides, as in 10kb.")] = None
+    impute: Annotated[str, option("Variants", "neighbours|mean", "What a missing call gets.")] = "neighbours"
+
+
+@dataclass
+class DenseOptions(Group):
+    layers: Annotated[str, option("Model", "SIZES", "Knots or units of the hidden layers. 0 is linear.")] = (
+        "100,50"
+    )
+    activation: Annotated[str, option("Model", "silu|relu|tanh|sigmoid", "Of the hidden layers.")] = "silu"
+    output_knots: Annotated[int, option("Model", "N", "For a curve, or each side of a matrix.")] = 10
+    lr: Annotated[float | None, option("Training", "RATE", "By default 0.005.")] = None
+    epochs: Annotated[int, option("Training", "N", "The most passes over the training people.")] = 300
+    batch_size: Annotated[int | None, option("Training", "N", "By default 32 to 512, by sample size.")] = None
+    patience: Annotated[int, option("Training", "N", "Stop after so many epochs without a gain.")] = 10
+    optimizer: Annotated[str, option("Training", "adam|adadelta", "How to step.")] = "adam"
+    class_weights: Annotated[
+        bool, option("Training", None, "Make every class weigh the same.", "--class-weights")
+    ] = False
+
+
+def fnn(
+    *,
+    geno: Geno,
+    run: NetworkRun,
+    regions: RegionOptions,
+    scan: Annotated[bool, option("Variants", None, "Fit each gene of --genes on its own.", "--scan")] = False,
+    biotype: Annotated[_Several, option("Variants", "NAMES", "Scan only such genes: protein_coding.")] = None,
+    spacing: Annotated[
+        str, option("Variants", "position|rank", "Where they lie in the region.")
+    ] = "position",
+    dense: DenseOptions,
+    basis: Annotated[
+        str, option("Model", "bspline|haar|fourier", "Of inputs and hidden layers.")
+    ] = "bspline",
+    order: Annotated[int, option("Model", "3|4|5|6", "Of B-splines. 4 is cubic.")] = 4,
+    knots: Annotated[int | None, option("Model", "N", "Of each input. By default up to 100.")] = None,
+    penalty: Annotated[
+        _Several,
+        option("Model", "NUMBERS", "λ, or several to try. By default eight.", "--penalty", "--lambda"),
+    ] = None,
+    ridge: Annotated[float | None, option("Model", "NUMBER", "By default 0.5 / training people.")] = None,
+    trait: TraitOptions,
+    time: Time = None,
+    design: DesignOptions,
+    filters: Filters,
+) -> None:
+    """Fit a functional neural network to regions or genes, for a trait, a vector, curves or matrices."""
+    from distgen.data.values import names_in
+
+    if biotype and not scan:
+        raise DistgenError("--biotype chooses the genes of a scan. Add --scan, or leave it out.")
+    cohort = distgen.Cohort(geno, time=time, **vars(trait), **vars(design), **vars(filters))
+    own = {
+        "basis": basis,
+        "order": order,
+        "knots": knots,
+        "spacing": spacing,
+        "penalty": penalty,
+        "ridge": ridge,
+    }
+    model = distgen.FNN(**vars(regions), **vars(dense), **own, seed=run.seed)
+    if scan:
+        summary = distgen.scan(
+            model, cohort, biotypes=tuple(names_in(biotype)), **vars(run), command=command_line()
+        )
+    else:
+        summary = distgen.run(model, model.narrow(cohort), **vars(run), command=command_line())
+    print_run(summary, run.out)
+
+
+def nn(
+    *,
+    geno: Geno,
+    run: NetworkRun,
+    regions: RegionOptions,
+    dense: DenseOptions,
+    weight_decay: Annotated[
+        _Several, option("Model", "NUMBERS", "One, or several to try. By default eight.")
+    ] = None,
+    trait: TraitOptions,
+    time: Time = None,
+    design: DesignOptions,
+    filters: Filters,
+) -> None:
+    """Fit a plain neural network to regions or genes: the baseline for `fnn`."""
+    cohort = distgen.Cohort(geno, time=time, **vars(trait), **vars(design), **vars(filters))
+    model = distgen.NN(**vars(regions), **vars(dense), weight_decay=weight_decay, seed=run.seed)
+    print_run(distgen.run(model, model.narrow(cohort), **vars(run), command=command_line()), run.out)
