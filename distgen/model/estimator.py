@@ -93,7 +93,9 @@ class Estimator(BaseEstimator, ABC):
         """`predict`, with an account of how the variants matched."""
         self._require_fitted()
         if not isinstance(cohort, Cohort):
-            raise DistgenError(f"A model predicts for a Cohort, not a {type(cohort).__name__}. Use Cohort(...).")
+            raise DistgenError(
+                f"A model predicts for a Cohort, not a {type(cohort).__name__}. Use Cohort(...)."
+            )
         if self.refusal_:
             raise DistgenError(self.refusal_)
         return self._predict(cohort, match)
@@ -136,7 +138,9 @@ class Estimator(BaseEstimator, ABC):
     @classmethod
     def from_saved(cls, saved: SavedModel, *, training: Location | None = None) -> Self:
         model = cls(**saved.values["parameters"])
-        model.inputs_ = Inputs.from_dict(saved.values["inputs"], *map(saved.tables.get, ("variants", "features")))
+        model.inputs_ = Inputs.from_dict(
+            saved.values["inputs"], *map(saved.tables.get, ("variants", "features"))
+        )
         model.summary_, model.refusal_ = saved.values["summary"], saved.values["refusal"]
         model._restore(saved, training)
         return model

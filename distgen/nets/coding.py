@@ -77,6 +77,11 @@ class Coding:
             plain.rare,
         )
 
+    @staticmethod
+    def signs(frequencies: NDArray[np.float64]) -> NDArray[np.int64]:
+        """For each variant, −1 where `standardized` counts REF, and 1 where it counts ALT."""
+        return np.where(1 - frequencies < RARE, -1, 1)
+
     def take(self, inputs: np.ndarray | slice) -> Self:
         return type(self)(*(getattr(self, field.name)[inputs] for field in fields(self)))
 

@@ -1,6 +1,6 @@
 """What the trainer asks of a network."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import torch
@@ -32,6 +32,9 @@ class Network(nn.Module):
         The optimiser shrinks them itself, which costs no extra pass and gives exact zeros.
         """
         return {}
+
+    def settle(self, batches: Iterable[tuple[Any, Tensor]]) -> None:
+        """Bring statistics up to date with the weights, before validation, from as many batches as it needs."""
 
 
 class SparseParameter(nn.Parameter):

@@ -5,6 +5,7 @@ import mmap
 import os
 import shutil
 import tempfile
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -12,6 +13,16 @@ from dask.utils import format_bytes
 
 from distgen.errors import DistgenError
 from distgen.ops.lanes import aligned
+from distgen.runtime import current_runtime
+from distgen.runtime.scratch import default_scratch
+
+
+def scratch_folder() -> Path:
+    """`--scratch` if that is on this machine, since files are mapped into memory, and else the default."""
+    given = current_runtime().scratch
+    folder = Path(given) if given and "://" not in str(given) else default_scratch()
+    folder.mkdir(parents=True, exist_ok=True)
+    return folder
 
 
 class Spillable:
@@ -27,13 +38,13 @@ class Spillable:
         if not self.spilled:
             self.array = aligned(*shape, dtype=dtype)
             return
-        folder = tempfile.gettempdir()
+        folder = scratch_folder()
         if size > (free := shutil.disk_usage(folder).free):
             raise DistgenError(
                 f"The minibatches do not fit in --memory, and need {format_bytes(size)} in {folder}, which has "
-                f"{format_bytes(free)} free. Raise --memory, or set TMPDIR to a larger disk."
+                f"{format_bytes(free)} free. Raise --memory, or give --scratch a folder on a larger disk."
             )
-        with tempfile.TemporaryFile() as file:
+        with tempfile.TemporaryFile(dir=folder) as file:
             file.truncate(size)
             # Reserved now, because a write to a mapped file on a full disk kills the process.
             if hasattr(os, "posix_fallocate"):

@@ -8,6 +8,7 @@ from typing import Any
 _RELATIVE_GAIN, _LEAST_GAIN = 2e-4, 1e-4
 # The learning rate halves after each run of this many epochs without a gain.
 _PLATEAU = 3
+_TRIAL_STEPS = 500
 
 
 @dataclass(frozen=True)
@@ -69,9 +70,15 @@ def leaders(candidates: list[Candidate], records: list[Record]) -> dict[int, int
     return dict(sorted(found.items()))
 
 
-def reason_to_stop(record: Record, leader: Record, *, epochs: int, patience: int) -> str | None:
-    """A candidate is behind if, at the pace of its last few epochs, it would not catch the leader."""
-    done, window = len(record.validation_losses), max(2, patience // 2)
+def reason_to_stop(record: Record, leader: Record, *, epochs: int, patience: int, n_steps: int) -> str | None:
+    """A candidate is behind if, at the pace of its last few epochs, it would not catch the leader.
+
+    The more steps an epoch has (`n_steps`), the fewer epochs it takes to tell.
+    """
+    done, window = (
+        len(record.validation_losses),
+        max(2, min(patience // 2, math.ceil(_TRIAL_STEPS / n_steps))),
+    )
     if record.validation_losses[-1] is None:
         return "diverged"
     if record.stale >= patience:
@@ -80,6 +87,6 @@ def reason_to_stop(record: Record, leader: Record, *, epochs: int, patience: int
         return "epoch limit"
     if done > window:
         pace = (record.best(-window) - record.best()) / window
-        if record.best() - pace * 2 * patience > leader.best():
+        if record.best() - pace * 4 * window > leader.best():
             return "behind"
     return None

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from distgen.data.genotypes import Genotypes
 from distgen.nets.batches import Batches, Rows, batch_slices, hash_arrays
 from distgen.nets.coding import ABSENT, Coding, swap_alleles
-from distgen.nets.scratch import Spillable
+from distgen.nets.scratch import Spillable, scratch_folder
 from distgen.nets.threads import at_once, parts_for
 from distgen.ops import carriers, shards
 from distgen.ops.lanes import LANES, PER_WORD, aligned, padded
@@ -161,7 +161,8 @@ class Shards(Batches):
             return found[:count]
 
         # Where a sample's list begins is known only when all are counted, so the finds wait in a spool.
-        with tempfile.SpooledTemporaryFile(max(1, min(int(self._room / 2), _LARGEST_BLOCK))) as spool:
+        held = max(1, min(int(self._room / 2), _LARGEST_BLOCK))
+        with tempfile.SpooledTemporaryFile(held, dir=scratch_folder() if len(wanted) else None) as spool:
             starts, wave = range(0, len(wanted), size), 8 * runtime.threads
             for first in range(0, len(starts), wave):
                 found = np.concatenate(runtime.map(find, starts[first : first + wave]))

@@ -109,10 +109,10 @@ def train(
     if checkpoint and (saved := checkpoint.read()):
         run.restore(*saved)
         del saved
-    resumed_after = run.epoch
+    resumed_after, n_steps = run.epoch, -(-len(training.inputs) // schedule.batch_size)
     with torch_threads(network.torch_threads), current_runtime().stage("training") as advance:
         while run.running:
-            run.judge(run.learn(training), run.validate(validation))
+            run.judge(run.learn(training), run.validate(validation), n_steps)
             if checkpoint:
                 checkpoint.write(*run.state())
             advance(1)
@@ -164,6 +164,10 @@ class _Run:
             penalty = network.penalty()
             (losses if penalty is None else losses + strength * penalty).backward(ones)
             self.optimizer.step()
+        # The same people every time, so that chance in the statistics does not pass for progress.
+        again = examples.epoch(self.schedule.batch_size, [], np.random.default_rng(self.schedule.seed))
+        with torch.no_grad():
+            network.settle(batch[:2] for batch in again)
         self.epoch += 1
         return (total / len(examples.inputs)).tolist()
 
@@ -174,7 +178,7 @@ class _Run:
             total += self.loss(network(inputs, covariates), targets).double().numpy() * len(covariates)
         return (total / len(examples.inputs)).tolist()
 
-    def judge(self, train_losses: list[float], validation_losses: list[float]) -> None:
+    def judge(self, train_losses: list[float], validation_losses: list[float], n_steps: int) -> None:
         """Record an epoch, keep any new best weights, and drop the candidates that stop."""
         running, records, schedule = self.running, self.records, self.schedule
         for number, *losses in zip(running, train_losses, validation_losses, strict=True):
@@ -186,7 +190,11 @@ class _Run:
                 weights = self.network.state_dict()
                 self.best[group] = {name: value[place : place + 1].clone() for name, value in weights.items()}
             record.stopped = reason_to_stop(
-                record, records[ahead[group]], epochs=schedule.epochs, patience=schedule.patience
+                record,
+                records[ahead[group]],
+                epochs=schedule.epochs,
+                patience=schedule.patience,
+                n_steps=n_steps,
             )
         if self.running != running:
             # With none left, one model stays, so that the network keeps its shape.

@@ -1,0 +1,100 @@
+"""Importance: products of weights along the paths from the inputs to the output, summed layer by layer."""
+
+from collections.abc import Sequence
+from itertools import islice
+
+import numpy as np
+import pandas as pd
+import torch
+
+from distgen.data.topology import Topology
+from distgen.kernels.operator import Array
+from distgen.nets.batches import Batches
+from distgen.nets.layer import SparseLayer, by_node
+from distgen.nets.shards import Calls
+from distgen.ops.lanes import LANES
+
+# Slopes are averaged over up to this many batches of training people, taken at random.
+_BATCHES = 32
+
+
+def mean_gains(layers: Sequence[SparseLayer], batches: Batches, seed: int) -> list[Array]:
+    """For each hidden layer, models × outputs: the activation's mean slope over the normalising SD."""
+    totals, count = [torch.zeros(layer.mean.shape, dtype=torch.float64) for layer in layers], 0
+    for rows, inputs in islice(batches.epoch(LANES, np.random.default_rng(seed)), _BATCHES):
+        values, count = inputs if isinstance(inputs, Calls) else by_node(inputs), count + len(rows)
+        for layer, total in zip(layers, totals, strict=True):
+            # That is the derivative of a node's output by its bias.
+            assert layer.bias is not None
+            with torch.enable_grad():
+                outputs = layer.eval().by_node(values, len(rows))
+                total += torch.autograd.grad(outputs.sum(), layer.bias)[0]
+            values, layer.rare_weight.touched = outputs.detach(), None
+    return [total.numpy() / count for total in totals]
+
+
+def path_sums(
+    layers: Sequence[SparseLayer], gains: Sequence[Array], spreads: Array, model: int = 0
+) -> tuple[list[Array], list[Array], Array]:
+    """Sum the absolute products over the paths through each node and edge.
+
+    Args:
+        layers: From the bottom up. All the last one's outputs count.
+        gains: From `mean_gains`, for all but the last layer.
+        spreads: The SD of each of the first layer's inputs.
+
+    Returns:
+        The sums for the inputs and for each hidden layer's outputs; those for each layer's edges; and for each
+        input the signed sum, which is its effect per SD in a network of one output.
+    """
+    links = []
+    for layer, gain in zip(layers, [*gains, None], strict=True):
+        outputs = layer.target + layer.n_nodes * np.arange(layer.channels)[:, None]
+        weights = layer.edge_weights()[model].detach().numpy()
+        links.append((layer, outputs, weights if gain is None else weights * gain[model][outputs]))
+    below = [spreads]
+    for layer, outputs, weights in links:
+        flows = np.abs(weights) * below[-1][layer.source]
+        below.append(np.bincount(outputs.ravel(), flows.ravel(), layer.channels * layer.n_nodes))
+    above = signed = np.ones(len(below.pop()))
+    nodes, edges = [], []
+    for (layer, outputs, weights), inputs in zip(links[::-1], below[::-1], strict=True):
+        onward = (np.abs(weights) * above[outputs]).sum(axis=0)
+        above = np.bincount(layer.source, onward, len(inputs))
+        signed = np.bincount(layer.source, (weights * signed[outputs]).sum(axis=0), len(inputs))
+        nodes.append(inputs * above)
+        edges.append(inputs[layer.source] * onward)
+    return nodes[::-1], edges[::-1], signed * spreads
+
+
+def layer_table(layer: str, nodes: pd.DataFrame, sums: Array, **more: np.ndarray) -> pd.DataFrame:
+    """One layer's rows of importance.tsv, most important first. A region's position is its middle."""
+    columns = {"layer": layer, "name": nodes["name"], "importance": _shares(sums), "raw_importance": sums}
+    if "position" not in nodes and "start" in nodes:
+        nodes = nodes.assign(position=(nodes["start"] + nodes["end"]) // 2)
+    if "position" in nodes and "chromosome" in nodes and (placed := nodes["position"] > 0).any():
+        columns["chromosome"] = nodes["chromosome"].where(placed)
+        for name in nodes.columns.intersection(["position", "start", "end"]):
+            columns[name] = nodes[name].astype("Int64").where(placed)
+    return pd.DataFrame(columns | more).take(np.argsort(-sums, kind="stable"))
+
+
+def edge_table(topology: Topology, layers: Sequence[SparseLayer], sums: Sequence[Array]) -> pd.DataFrame:
+    """The edges above the genes, each with its share of its layer."""
+    names, tables = [layer.name for layer in topology.layers], []
+    for number in range(names.index("gene") + 1 if "gene" in names else 1, len(names)):
+        below, wiring, layer = topology.layers[number - 1].nodes, topology.layers[number], layers[number]
+        # Channels multiply the edges. In this order the distinct ones are the topology's.
+        _, edge = np.unique(layer.target * len(below) + layer.source % len(below), return_inverse=True)
+        ends = {
+            "source": below["name"].array[wiring.source],
+            "target": wiring.nodes["name"].array[wiring.target],
+        }
+        shares = _shares(np.bincount(edge, sums[number]))
+        tables.append(pd.DataFrame({"layer": wiring.name, **ends, "importance": shares}))
+    empty = pd.DataFrame(columns=["layer", "source", "target", "importance"])
+    return pd.concat(tables, ignore_index=True) if tables else empty
+
+
+def _shares(sums: Array) -> Array:
+    return sums / (sums.sum() or 1)

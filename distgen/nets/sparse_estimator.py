@@ -1,0 +1,179 @@
+"""What GenNet and the LASSO share: coded genotypes or features as inputs, and an L1 penalty."""
+
+from abc import abstractmethod
+from numbers import Real
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+from distgen.data.cohort import Cohort
+from distgen.errors import DistgenError
+from distgen.kernels.operator import Array
+from distgen.model.inputs import Inputs
+from distgen.model.saved import SavedModel
+from distgen.nets.batches import ArrayBatches, Batches, Examples, hash_arrays
+from distgen.nets.coding import Coding
+from distgen.nets.estimator import NetworkEstimator
+from distgen.nets.layer import SparseLayer
+from distgen.nets.search import Candidate
+from distgen.ops.lanes import padded
+from distgen.ops.packed import NO_ALT, ONE_ALT, TWO_ALT
+from distgen.runtime import current_runtime
+from distgen.runtime.outputs import Location
+
+# A network of many weights tries fewer settings, to hold about this many in all, but never fewer than these.
+_MOST_WEIGHTS, _FEWEST_SETTINGS = 60e6, 4
+# Adadelta's rate multiplies a step that is about this much smaller than Adam's.
+_ADADELTA = 300
+
+
+class SparseEstimator(NetworkEstimator):
+    """A network whose first layer is a `SparseLayer`."""
+
+    written_tables = ("importance",)
+
+    l1: float | None
+    one_hot: bool
+    prevalence: float | None
+    twin_concordance: float | None
+
+    @property
+    def importance_(self) -> pd.DataFrame:
+        """A row for each input and node: `layer`, `name`, `importance` (its share of its layer) and more."""
+        return self.tables()["importance"]
+
+    @property
+    def _first_layer(self) -> SparseLayer:
+        return next(module for module in self.network_.modules() if isinstance(module, SparseLayer))
+
+    def _code_inputs(self, training: Cohort, used: NDArray[np.int64] | None) -> Inputs:
+        """`_prepare` for these rows of the usable variants or the features."""
+        if training.grm is not None:
+            raise DistgenError(
+                f"{self.kind} reads genotypes or --features, and a --grm has neither. Give those."
+            )
+        inputs, self._shares = Inputs.fit(training, used), None
+        if inputs.kind != "binary" and (self.prevalence or self.twin_concordance):
+            raise DistgenError(
+                f"--prevalence and --twin-concordance are for a binary trait, and {inputs.trait} is "
+                f"{inputs.kind}. Drop them."
+            )
+        if self.one_hot:
+            if training.genotypes is None:
+                raise DistgenError("--one-hot is for genotypes, and --features are real values. Drop it.")
+            counts = training.genotypes.select(variants=used).counts[:, [NO_ALT, ONE_ALT, TWO_ALT]]
+            self._shares = (counts / counts.sum(axis=1, keepdims=True).clip(1)).astype(np.float32)
+        return inputs
+
+    def _coding(self) -> Coding | None:
+        if self.inputs_.variants is None:
+            return None
+        frequencies = self.inputs_.variants["frequency"].to_numpy()
+        return (
+            Coding.standardized(frequencies)
+            if self._shares is None
+            else Coding.one_hot(frequencies, self._shares)
+        )
+
+    def _batches(self, people: Cohort, match: str) -> tuple[Batches, dict[str, int]]:
+        if self.inputs_.features is not None:
+            values, counts = self.inputs_.standardized_features(people)
+            return ArrayBatches(values), counts
+        genotypes, matched = self.inputs_.find(people, match)
+        return self._first_layer.batches(
+            genotypes, rows=matched.index, swapped=matched.swapped
+        ), matched.counts
+
+    @abstractmethod
+    def _settings(self, gentle: float, n_samples: int) -> list[tuple[float, float]]:
+        """Learning rates and penalties, the most useful first.
+
+        Args:
+            gentle: A rate at which the noise that an epoch adds to all the weights together stays small.
+
+        Returns:
+            Each penalty is in units of 1/√n, the standard error of an effect on a trait of variance 1.
+        """
+
+    def _candidates(self, n_samples: int) -> list[Candidate]:
+        gentle = min(1.2 / np.sqrt(n_samples * np.square(self._input_spreads()).sum()), 0.01)
+        pace = np.sqrt(min(self.batch_size, 1024) / 64) * (_ADADELTA if self.optimizer == "adadelta" else 1)
+        # The gradient of cross-entropy is a quarter of that of squared error.
+        unit = (0.25 if self.outcome_.class_weights else 1) / np.sqrt(n_samples)
+        settings = [
+            Candidate(
+                float(self.lr or f"{lr * pace:.2g}"),
+                float(f"{l1 * unit:.2g}" if self.l1 is None else self.l1),
+            )
+            for lr, l1 in self._settings(gentle, n_samples)
+        ]
+        n_weights = sum(parameter.numel() for parameter in self.network_.parameters())
+        candidates = list(dict.fromkeys(settings))[: max(_FEWEST_SETTINGS, int(_MOST_WEIGHTS / n_weights))]
+        layers = [module for module in self.network_.modules() if isinstance(module, SparseLayer)]
+        n_values = sum(layer.n_nodes * layer.channels for layer in layers) * padded(
+            min(self.batch_size, n_samples)
+        )
+        # Weights, gradients and two averages; and each node's sum and output, with their gradients.
+        current_runtime().require_memory(
+            16 * len(candidates) * (n_weights + n_values) + 4 * n_weights,
+            f"Training {len(candidates)} x {n_weights:,} weights",
+            "Raise --memory, or give both --lr and --l1 so that only one setting is tried.",
+        )
+        return sorted(candidates, key=lambda candidate: (candidate.lr, candidate.penalty))
+
+    def _input_spreads(self) -> Array:
+        """The SD of each of the first layer's inputs."""
+        if (coding := self._coding()) is None:
+            return np.ones(self._first_layer.n_inputs)
+        assert self.inputs_.variants is not None
+        return coding.spreads(self.inputs_.variants["frequency"].to_numpy())
+
+    def _input_table(self, sums: Array, effects: Array) -> tuple[str, pd.DataFrame, Array, dict[str, Any]]:
+        """What `layer_table` takes, from the sums and signed sums of the first layer's inputs."""
+        variants, features = self.inputs_.variants, self.inputs_.features
+        more: dict[str, Any] = {}
+        if variants is None:
+            layer, table, signs = "feature", features, 1
+        else:
+            layer, table = "variant", variants.rename(columns={"id": "name"})
+            signs = Coding.signs(variants["frequency"].to_numpy())
+            more["alt"] = variants["alt"]
+        if self._shares is not None:
+            sums = np.bincount(self._coding().variant, sums)  # type: ignore[union-attr]
+        elif self.outcome_.n_outputs == 1:
+            more["effect"] = effects * signs * self.outcome_.sd + 0.0
+        return layer, table, sums, more
+
+    def _fingerprint(self) -> str:
+        coding = self._first_layer.coding
+        return hash_arrays([coding.centre, coding.scale] if coding else [])
+
+    def _describe(self, training: Examples) -> dict[str, Any]:
+        counts = {"variants": self.inputs_.size}
+        return {"variants": None, "features": self.inputs_.size} if self.inputs_.variants is None else counts
+
+    def _save(self, saved: SavedModel) -> None:
+        if self._shares is not None:
+            saved.arrays["genotype_shares"] = self._shares
+        super()._save(saved)
+
+    def _restore(self, saved: SavedModel, training: Location | None) -> None:
+        self._shares = saved.arrays.get("genotype_shares")
+        super()._restore(saved, training)
+
+    def _check_options(self) -> None:
+        super()._check_options()
+        if self.l1 is not None and not (isinstance(self.l1, Real) and 0 <= self.l1 < np.inf):
+            raise DistgenError(f"--l1 must be a number from 0 up, such as 0.001, not {self.l1!r}.")
+        for option, value in (
+            ("--prevalence", self.prevalence),
+            ("--twin-concordance", self.twin_concordance),
+        ):
+            if value is not None and not 0 < value < 1:
+                raise DistgenError(f"{option} must lie between 0 and 1, not {value}. For 1%, give 0.01.")
+        if (self.prevalence is None) != (self.twin_concordance is None):
+            raise DistgenError(
+                "The ceiling on accuracy needs both --twin-concordance and --prevalence. Give both."
+            )
