@@ -35,7 +35,8 @@ def related_pairs(genotypes: Genotypes, threshold: float = THRESHOLD) -> pd.Data
     n_chunks, n_samples = -(-genotypes.n_variants // (64 * WORDS)), genotypes.n_samples
     # Two panels take half of the budget.
     size = _TILE * max(1, runtime.memory // (4 * n_chunks * 16 * WORDS * _TILE))
-    found, loaded = [np.empty((0, 3))], {}
+    found = [np.empty((0, 3))]
+    loaded: dict[int, NDArray[np.uint64]] = {}
 
     def task(starts: tuple[int, int, int]) -> np.ndarray:
         one, other, row = starts

@@ -14,10 +14,11 @@ from distgen.report.sunburst import plot_sunburst
 from distgen.report.tables import Summary
 
 TOP_NODES = 10
+_INPUTS = ("variant", "feature")
 
 
 def top_nodes(importance: pd.DataFrame) -> list[dict[str, Any]]:
-    """For each layer, its size, its best nodes, and the importance that its pass-through nodes carry."""
+    """For each layer from the bottom up, its size, its best nodes, and what its pass-through nodes carry."""
     found = []
     for layer, nodes in importance.groupby("layer", sort=False, observed=True):
         carriers = is_pass_through(nodes["name"])
@@ -30,7 +31,7 @@ def top_nodes(importance: pd.DataFrame) -> list[dict[str, Any]]:
                 "top": [_describe(node) for node in best.to_dict("records")],
             }
         )
-    return found
+    return found[::-1] if found[-1]["layer"] in _INPUTS else found
 
 
 def network_plots(summary: Summary, tables: dict[str, pd.DataFrame]) -> dict[str, list[Plot]]:
@@ -42,7 +43,7 @@ def network_plots(summary: Summary, tables: dict[str, pd.DataFrame]) -> dict[str
         return plots
     importance = tables["importance"]
     for layer, nodes in importance.groupby("layer", sort=False, observed=True):
-        if layer in (*REGIONS, "variant", "feature"):
+        if layer in (*REGIONS, *_INPUTS):
             plots[f"top {layer}"] = [plot_manhattan(nodes, layer)]
     edges = tables.get("edges", pd.DataFrame())
     if len(edges) and (sunburst := plot_sunburst(importance, edges)):

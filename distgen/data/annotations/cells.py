@@ -74,9 +74,9 @@ class Cells:
         return self
 
     def take(self, rows: NDArray[np.bool_] | NDArray[np.intp]) -> Self:
-        rows = np.flatnonzero(rows) if rows.dtype == bool else rows
+        chosen = np.flatnonzero(rows) if rows.dtype == bool else rows.astype(np.intp, copy=False)
         subset = copy(self)
-        subset._rows = rows if self._rows is None else self._rows[rows]
+        subset._rows = chosen if self._rows is None else self._rows[chosen]
         return subset
 
     def text(self, column: str, *, blank: bool = False) -> pd.Series:

@@ -11,7 +11,7 @@ _PLACE = {"chromosome": "chr", "position": "position", "ref": "ref", "alt": "alt
 
 def count_paths(topology: Topology) -> int:
     """How many rows topology.csv would have."""
-    paths = np.ones(len(topology.inputs))
+    paths: np.ndarray = np.ones(len(topology.inputs))
     for layer in topology.layers:
         paths = np.bincount(layer.target, paths[layer.source])
     return int(paths.sum())
