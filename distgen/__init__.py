@@ -24,6 +24,8 @@ _PUBLIC = {
     "info": "distgen.workflows.describing",
     "load": "distgen.workflows.loading",
     "read_topology": "distgen.data.topology",
+    "plan_kernel": "distgen.workflows.kernel",
+    "plan_run": "distgen.workflows.fitting",
     "run": "distgen.workflows.fitting",
     "run_prediction": "distgen.workflows.predicting",
     "scan": "distgen.workflows.scanning",

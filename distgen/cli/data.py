@@ -10,6 +10,7 @@ from distgen.cli.options import (
     Balance,
     Build,
     DesignOptions,
+    DryRun,
     Filters,
     Geno,
     Kinship,
@@ -21,7 +22,7 @@ from distgen.cli.options import (
     TraitOptions,
     option,
 )
-from distgen.cli.printing import print_section
+from distgen.cli.printing import print_plan, print_section
 from distgen.report.tables import Section, left_out_section, number
 
 
@@ -113,9 +114,13 @@ def kernel(
     missing: Missing = "mean",
     precision: Precision = "auto",
     overwrite: Overwrite = False,
+    dry_run: DryRun = False,
 ) -> None:
     """Compute a kernel, and write it in GCTA's format."""
     cohort = distgen.Cohort(geno, **vars(filters))
+    if dry_run:
+        print_plan(distgen.plan_kernel(cohort, missing=missing, precision=precision))
+        return
     done = distgen.write_kernel(
         cohort, out, kind=kind, missing=missing, precision=precision, overwrite=overwrite
     )

@@ -10,6 +10,7 @@ from distgen.cli.options import (
     Covar,
     DesignOptions,
     Features,
+    DryRun,
     Filters,
     Grm,
     Missing,
@@ -23,6 +24,7 @@ from distgen.cli.options import (
     option,
 )
 from distgen.cli.printing import print_run
+from distgen.cli.running import fit_or_plan
 from distgen.errors import DistgenError
 
 
@@ -31,6 +33,7 @@ def knn(
     geno: OptionalGeno = None,
     grm: Grm = None,
     run: RunOptions,
+    dry_run: DryRun = False,
     degree: Annotated[int, option("Model", "1|2|3", "The highest power of the kernel. 1 is GBLUP.")] = 2,
     method: Annotated[
         str, option("Model", "iterated|minque0|minque1", "iterated converges to REML.")
@@ -63,7 +66,7 @@ def knn(
         max_iterations=max_iterations,
         seed=run.seed,
     )
-    print_run(distgen.run(model, cohort, **vars(run), command=command_line()), run.out)
+    fit_or_plan(model, cohort, run, dry_run=dry_run)
 
 
 def predict(

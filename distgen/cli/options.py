@@ -26,6 +26,7 @@ Grm = Annotated[
 ]
 OutFolder = Annotated[str, option(None, "DIR", "The folder to write.")]
 Overwrite = Annotated[bool, option(None, None, "Replace an earlier result.", "--overwrite")]
+DryRun = Annotated[bool, option(None, None, "Print the plan: memory, scratch space and time.", "--dry-run")]
 Seed = Annotated[int, Option(min=0, metavar="N", help="Makes every random choice repeat.")]
 Missing = Annotated[
     str,

@@ -1,9 +1,14 @@
 """Results as plain text on standard output."""
 
+from typing import TYPE_CHECKING
+
 import typer
 
 from distgen.errors import without_credentials
 from distgen.report.tables import Section, Summary, cautions, describe_run, sections
+
+if TYPE_CHECKING:
+    from distgen.runtime.plan import Plan
 
 
 def print_section(section: Section) -> None:
@@ -26,3 +31,29 @@ def print_run(summary: Summary, out: str) -> None:
     for caution in cautions(summary):
         typer.echo(f"\n{caution}")
     typer.echo(without_credentials(f"\nReport: {out.rstrip('/')}/report.html"))
+
+
+def print_plan(plan: "Plan") -> None:
+    from dask.utils import format_bytes, format_time
+
+    def size(count: float) -> str:
+        return format_bytes(int(count)) if count else "–"
+
+    shape = f"{plan.samples:,} samples" + (f" and up to {plan.variants:,} variants" if plan.variants else "")
+    where = "this process" if plan.workers == 1 else f"{plan.workers} workers"
+    typer.echo(
+        f"{shape}, on {where} with {plan.threads} threads in all and {size(plan.budget)} of memory each."
+    )
+    rows = [
+        [
+            step.name,
+            step.strategy,
+            size(step.memory),
+            size(step.scratch),
+            f"{step.tasks:,}",
+            format_time(step.seconds),
+        ]
+        for step in plan.steps
+    ]
+    note = f"About {format_time(plan.seconds)} in all, at the rates of a recent server's cores. Nothing was written."
+    print_section(Section("Plan", ["step", "strategy", "memory", "scratch", "tasks", "time"], rows, [note]))

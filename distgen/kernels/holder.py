@@ -9,7 +9,7 @@ from dask.utils import format_bytes
 from distgen.errors import DistgenError
 from distgen.kernels.operator import MAX_DEGREE, Array
 from distgen.kernels.recipe import Recipe, Room
-from distgen.kernels.tiles import Position, Tiles
+from distgen.kernels.tiles import Position, TileGrid, Tiles
 from distgen.ops.tiles import Tile, as_cubic, cubic, power_sums
 from distgen.runtime import current_runtime
 from distgen.runtime.progress import Advance
@@ -57,11 +57,7 @@ class TileHolder:
         durable = self._has_space(positions, stored, required=False) if durable else False
         if spilled:
             self._has_space(spilled, stored, required=True)
-        length = room.computed
-        if durable:
-            length = min(
-                length, max(-(-len(positions) // _CHECKPOINTS), _FEWEST_ROWS * len(self.grid.columns))
-            )
+        length = sweep_length(self.grid, len(positions), room, durable=durable)
         self.facts = {"tiles_spilled": len(spilled), "tiles_resumed": len(stored)}
         advance(len(stored))
         for group, keep in ((spilled, False), (kept, True)):
@@ -184,6 +180,12 @@ class TileHolder:
 def room_here(recipe: Recipe, n_tiles: int, reserved: int) -> Room:
     runtime = current_runtime()
     return Room.of(recipe, n_tiles, budget=runtime.memory, spare=runtime.spare_memory(), reserved=reserved)
+
+
+def sweep_length(grid: TileGrid, n_tiles: int, room: Room, *, durable: bool) -> int:
+    """How many of a holder's tiles one pass over the inputs computes."""
+    between_checkpoints = max(-(-n_tiles // _CHECKPOINTS), _FEWEST_ROWS * len(grid.columns))
+    return min(room.computed, between_checkpoints) if durable else room.computed
 
 
 def in_runs(positions: Sequence[Position], longest: int) -> list[Sequence[Position]]:

@@ -10,8 +10,8 @@ import xxhash
 
 from distgen.kernels.holder import TileHolder, in_runs, room_here
 from distgen.kernels.operator import Array
-from distgen.kernels.recipe import Recipe
-from distgen.kernels.tiles import Position, Tiles, span_length
+from distgen.kernels.recipe import Recipe, Room
+from distgen.kernels.tiles import Position, TileGrid, Tiles, span_length
 from distgen.ops.tiles import Tile, as_cubic, cubic
 from distgen.runtime import current_runtime
 from distgen.runtime.progress import Advance
@@ -130,6 +130,11 @@ def multiply_once(recipe: Recipe, polynomial: Array, vector: Array) -> Array:
             return np.sum(results.call(attrgetter("product")), axis=0)
 
 
+def streamed_length(grid: TileGrid, room: Room) -> int:
+    """How many tiles `multiply_once` computes at a time."""
+    return min(room.computed, max(_STREAMED_BYTES // grid.tile_bytes, _STREAMED_ROWS * len(grid.columns)))
+
+
 class _Streamed:
     """One worker's share of `multiply_once`."""
 
@@ -137,9 +142,8 @@ class _Streamed:
         self, recipe: Recipe, polynomial: Array, vector: Tile, advance: Advance, panel: Sequence[Position]
     ) -> None:
         grid = recipe.grid
-        worthwhile = max(_STREAMED_BYTES // grid.tile_bytes, _STREAMED_ROWS * len(grid.columns))
         self.product = np.zeros(grid.n_rows)
-        for sweep in in_runs(panel, min(worthwhile, room_here(recipe, len(panel), 0).computed)):
+        for sweep in in_runs(panel, streamed_length(grid, room_here(recipe, len(panel), 0))):
             tiles = Tiles(grid, sweep)
             recipe.fill(tiles, advance)
             # With one vector the arithmetic is nothing beside computing the tiles.

@@ -1,6 +1,6 @@
 """The kernel neural network as an estimator."""
 
-from dataclasses import asdict
+from dataclasses import asdict, fields
 from numbers import Integral
 from typing import Any
 
@@ -21,13 +21,16 @@ from distgen.knn.components import describe_components, liability_factor
 from distgen.knn.fitting import Problem, Settings
 from distgen.knn.kernel_part import KernelPart
 from distgen.knn.minque import METHODS
+from distgen.knn.planning import plan_fit
 from distgen.knn.solver import FixedEffects
 from distgen.knn.terms import Terms
 from distgen.model.calibration import Calibration
+from distgen.model.design import Design
 from distgen.model.estimator import Estimator, Prediction
 from distgen.model.saved import SavedModel
 from distgen.runtime import current_runtime
 from distgen.runtime.outputs import Location
+from distgen.runtime.plan import Step
 
 _PERSONAL_SHARE = 0.15
 
@@ -95,23 +98,25 @@ class KNN(Estimator):
     def fixed_effects_(self) -> pd.Series:
         return pd.Series(self._beta, self.inputs_.design.names[: len(self._beta)])
 
-    def _fit(self, training: Cohort) -> None:
+    def plan(self, training: Cohort, held_out: Cohort) -> list[Step]:
+        trait, design = training.require_trait(), Design.fit(training.covariates).matrix(training.covariates)
+        problem = self._problem(training, design, trait.values)
+        return plan_fit(problem, training, held_out, missing=self.missing)
+
+    def _problem(self, training: Cohort, design: Array, trait: Array) -> Problem:
         self._check_options(training)
+        settings = Settings(**{field.name: getattr(self, field.name) for field in fields(Settings)})
+        return Problem(design, trait, binary=training.require_trait().kind == "binary", settings=settings)
+
+    def _fit(self, training: Cohort) -> None:
         inputs, binary = self.inputs_, self.inputs_.kind == "binary"
         trait, design = inputs.observed(training), inputs.design.matrix(training.covariates)
-        settings = Settings(
-            self.degree,
-            self.method,
-            self.constrained,
-            self.batches,
-            self.precision,
-            self.max_iterations,
-            self.seed,
-        )
-        problem = Problem(design, trait, binary=binary, settings=settings)
+        problem = self._problem(training, design, trait)
         genotypes = None if training.grm is not None else Standardized.of(training)
         # Jobs that share a kernel differ in these, and so do not share a scratch folder.
-        purpose = repr((settings, xxhash.xxh3_128_hexdigest(np.column_stack([trait, design]).tobytes())))
+        purpose = repr(
+            (problem.settings, xxhash.xxh3_128_hexdigest(np.column_stack([trait, design]).tobytes()))
+        )
         with hold_kernel(
             self._recipe(training, genotypes, problem), purpose=purpose, reserved=problem.nbytes
         ) as kernel:
@@ -213,7 +218,7 @@ class KNN(Estimator):
             value = getattr(self, option[2:].replace("-", "_"))
             if not isinstance(value, Integral) or value < least:
                 raise DistgenError(f"{option} must be a whole number from {least} up, not {value!r}.")
-        trait, kind = self.inputs_.trait, self.inputs_.kind
+        trait, kind = training.require_trait().name, training.require_trait().kind
         if kind not in ("quantitative", "binary"):
             raise DistgenError(f"knn fits quantitative and binary traits, and {trait} is {kind}. Recode it.")
         if self.prevalence is not None and kind != "binary":

@@ -69,7 +69,7 @@ class Problem:
     """
 
     def __init__(self, design: Array, trait: Array, *, binary: bool, settings: Settings) -> None:
-        self._design, self._trait, self._binary, self._settings = design, trait, binary, settings
+        self._design, self._trait, self._binary, self.settings = design, trait, binary, settings
         n_samples, n_fixed = design.shape
         needed = n_fixed + settings.degree + 1 + _SPARE_SAMPLES
         if n_samples // settings.batches < needed:
@@ -91,6 +91,7 @@ class Problem:
         sizes = [len(batch) for batch in batches]
         self._batches = [slice(*ends) for ends in pairwise([0, *accumulate(sizes)])]
         exact_bytes = sum(cholesky_bytes(size, settings.degree) for size in sizes)
+        self.exact_cost = _EXACT_COST[settings.method] * sum(size**3 for size in sizes)
         cheap = factorising_is_cheap(sizes, _EXACT_COST[settings.method])
         cheap &= exact_bytes <= _MOST_AUTO_BYTES
         self.exact = settings.precision == "full" or (settings.precision == "auto" and cheap)
@@ -107,7 +108,7 @@ class Problem:
 
     def solve(self, terms: Terms) -> tuple[Estimate, Blup | None]:
         """The components, and the solution at them unless they leave V singular or indefinite."""
-        settings, runtime = self._settings, current_runtime()
+        settings, runtime = self.settings, current_runtime()
         with runtime.stage("components") as advance, _blas_threads(self.exact, self._batches[0].stop):
             solvers = [
                 self._solver(terms, batch, seed, exact=self.exact)
@@ -139,7 +140,7 @@ class Problem:
         )
 
     def _blup(self, solver: Solver, theta: Array) -> Blup | None:
-        terms, iterated = solver.terms, self._settings.method == "iterated"
+        terms, iterated = solver.terms, self.settings.method == "iterated"
         if not iterated and terms.ridge(theta) < _SINGULAR_RIDGE * (theta @ terms.mean_diagonals):
             return None
         places, alphas = np.argsort(self.order), None

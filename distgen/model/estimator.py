@@ -15,6 +15,7 @@ from distgen.model.inputs import Inputs
 from distgen.model.metrics import evaluate
 from distgen.model.saved import FILES, SavedModel
 from distgen.runtime.outputs import Location, staged_folder
+from distgen.runtime.plan import Step
 
 #: How the name of every file in a folder of checkpoints ends.
 CHECKPOINT_SUFFIX = ".checkpoint.safetensors"
@@ -109,6 +110,10 @@ class Estimator(BaseEstimator, ABC):
         metrics = evaluate(self.inputs_.kind, self.inputs_.observed(known), self.apply(known).values)
         value = metrics["auc" if "auc" in metrics else "r2"]
         return np.nan if value is None else value
+
+    def plan(self, training: Cohort, held_out: Cohort) -> list[Step]:
+        """What fitting to complete people, and predicting for others, would take. No genotypes are read."""
+        raise DistgenError(f"{self.kind} has no --dry-run. Leave the option out.")
 
     def tables(self) -> dict[str, pd.DataFrame]:
         """What the fit found that is too long for `summary_`, by name."""

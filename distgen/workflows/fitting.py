@@ -19,6 +19,7 @@ from distgen.model.estimator import CHECKPOINT_SUFFIX, Estimator
 from distgen.model.inputs import folder_defaults
 from distgen.runtime.files import File
 from distgen.runtime.outputs import Location
+from distgen.runtime.plan import Plan
 from distgen.runtime.scratch import default_scratch
 from distgen.workflows.results import prediction_table, run_folder
 
@@ -117,6 +118,14 @@ def run(
             cross_validated=cross_validated,
             tables=model.tables(),
         )
+
+
+def plan_run(model: Estimator, cohort: Cohort, **split: Any) -> Plan:
+    """What `run` would do and take with the same options of the split. Nothing is fitted or written."""
+    sets, _ = assign_sets(model, cohort, **split)
+    steps = model.plan(cohort[sets == "train"], cohort[(sets != "train") & (sets != "")])
+    listed = cohort.listed_genotypes
+    return Plan(int(np.count_nonzero(sets != "")), listed.n_variants if listed else 0, steps)
 
 
 def assign_sets(

@@ -2,12 +2,16 @@
 
 from typing import Any
 
+from dask.utils import format_bytes
+
 from distgen.data.cohort import Cohort
 from distgen.errors import require_choice
-from distgen.kernels.gcta import SUFFIXES, write_gcta
+from distgen.kernels.gcta import SUFFIXES, write_gcta, writing_bytes
+from distgen.kernels.planning import plan_tiles, sketch_recipe
 from distgen.kernels.product import ProductKernel
 from distgen.kernels.standardized import Standardized
 from distgen.runtime.outputs import Location, staged_files
+from distgen.runtime.plan import SCRATCH_BYTES, Plan, Step, pass_over_genotypes
 
 KINDS = ("product",)
 
@@ -42,3 +46,15 @@ def write_kernel(
         recipe = ProductKernel(genotypes, missing=missing, precision=precision)
         facts = write_gcta(prefix, recipe, cohort.samples, purpose=str(out))
     return {"samples": len(cohort), "variants": genotypes.n_variants, **facts, **cohort.provenance()}
+
+
+def plan_kernel(cohort: Cohort, *, missing: str = "mean", precision: str = "auto") -> Plan:
+    """What `write_kernel` would do and take. No genotypes are read, and nothing is written."""
+    recipe = sketch_recipe(cohort, missing=missing, precision=precision)
+    grid, size = recipe.grid, 8 * recipe.grid.n_entries
+    tiles, _ = plan_tiles(recipe, reserved=writing_bytes(grid))
+    writing = Step(
+        "writing", f"{format_bytes(size)} of files", tiles.memory, 0, len(grid.rows), size / SCRATCH_BYTES
+    )
+    statistics = pass_over_genotypes("statistics", len(cohort), recipe.entry_cost, 2)
+    return Plan(len(cohort), recipe.entry_cost, [statistics, tiles, writing])

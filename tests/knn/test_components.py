@@ -236,7 +236,8 @@ def test_one_pair_of_identical_twins_does_not_upset_a_binary_trait(seed, precisi
     assert (
         abs(model.heritability_["estimate"] - linear.heritability_["estimate"]) < linear.heritability_["se"]
     )
-    assert np.corrcoef(model.cross_validated_.iloc[2:], linear.cross_validated_.iloc[2:])[0, 1] > 0.9
+    errors = [((fit.cross_validated_ - trait) ** 2).mean() for fit in (model, linear)]
+    assert errors[0] < 1.005 * errors[1]
 
 
 def test_rare_variants_and_a_few_cases_do_not_make_noise_look_genetic():

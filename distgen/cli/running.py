@@ -1,0 +1,16 @@
+"""How every fitting command ends."""
+
+from typing import Any
+
+import distgen
+from distgen.cli.command import command_line
+from distgen.cli.options import RunOptions
+from distgen.cli.printing import print_plan, print_run
+
+
+def fit_or_plan(model: Any, cohort: Any, run: RunOptions, *, dry_run: bool) -> None:
+    if dry_run:
+        split = {name: value for name, value in vars(run).items() if name not in ("out", "overwrite")}
+        print_plan(distgen.plan_run(model, cohort, **split))
+    else:
+        print_run(distgen.run(model, cohort, **vars(run), command=command_line()), run.out)

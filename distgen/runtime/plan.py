@@ -1,0 +1,68 @@
+"""What a job would do and take, worked out from its shape alone."""
+
+from dataclasses import dataclass, field
+
+from distgen.runtime.context import current_runtime
+
+# What one thread of an AMD Zen 5 server does in a second. Estimates of time rest on these.
+INT8_MULTIPLY_ADDS = 4.2e11
+FLOAT32_MULTIPLY_ADDS = 1.0e11
+FLOAT64_MULTIPLY_ADDS = 4e10
+#: Genotypes read and expanded, and bytes of tiles read from a local disk or its cache.
+GENOTYPES, SCRATCH_BYTES = 3e9, 2e9
+#: Loading libraries and writing results, in seconds.
+START_UP = 2.0
+
+
+@dataclass(frozen=True)
+class Step:
+    """One stage of a job.
+
+    Attributes:
+        strategy: How it is done, in a few words.
+        memory: The most bytes that a worker holds for it, beside the process's own.
+        scratch: The bytes that it writes to scratch space, in all.
+        tasks: How many Dask tasks, or calls to workers, it takes.
+        seconds: An estimate.
+    """
+
+    name: str
+    strategy: str
+    memory: float = 0
+    scratch: float = 0
+    tasks: int = 0
+    seconds: float = 0
+
+
+@dataclass(frozen=True)
+class Plan:
+    """The steps of a job on this many samples and variants, and where it would run."""
+
+    samples: int
+    variants: int
+    steps: list[Step]
+    workers: int = field(default_factory=lambda: current_runtime().n_workers)
+    threads: int = field(default_factory=lambda: current_runtime().total_threads)
+    budget: int = field(default_factory=lambda: worker_budget()[0])
+
+    @property
+    def seconds(self) -> float:
+        return START_UP + sum(step.seconds for step in self.steps)
+
+
+def worker_budget() -> tuple[int, int]:
+    """The smallest worker's budget, and how much of it is likely to be spare."""
+    runtime = current_runtime()
+    if runtime.cluster is None:
+        return runtime.memory, runtime.spare_memory()
+    budget = min(worker.memory for worker in runtime.cluster.workers)
+    return budget, budget - _IDLE_WORKER_BYTES
+
+
+def pass_over_genotypes(name: str, n_samples: int, n_variants: int, passes: int) -> Step:
+    threads = current_runtime().total_threads
+    seconds = passes * n_samples * n_variants / GENOTYPES / threads / 2
+    return Step(name, f"{passes} passes over the genotypes", tasks=passes * 8 * threads, seconds=seconds)
+
+
+_IDLE_WORKER_BYTES = 400 << 20
