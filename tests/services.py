@@ -15,6 +15,7 @@ from datetime import timedelta
 from pathlib import Path
 from unittest.mock import patch
 
+import psutil
 import pytest
 
 from distgen.runtime.clusters.ray_session import private_environment
@@ -145,7 +146,9 @@ def ray_nodes(s3_server):
 
         cluster = Cluster()
         cluster.add_node(node_ip_address="127.0.0.1", memory=2 << 30, include_dashboard=False)
-        cluster.add_node(node_ip_address="127.0.0.2", memory=2 << 30)
+        # A node at 127.0.0.2 listens on every interface, so it gets that address only where there is no other.
+        isolated = [name for name, state in psutil.net_if_stats().items() if state.isup] == ["lo"]
+        cluster.add_node(node_ip_address="127.0.0.2" if isolated else "127.0.0.1", memory=2 << 30)
     yield cluster, variables | {"RAY_ADDRESS": cluster.address}
     with _ray_environment(variables):
         cluster.shutdown()

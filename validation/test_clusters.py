@@ -2,15 +2,21 @@
 
 import io
 import json
+import sys
+import time
+from contextlib import suppress
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
+import psutil
 import pytest
 
 from distgen.data.genotypes import open_genotypes
 from distgen.runtime.files import File
 from tests.studies import run
 
+CLUSTER = Path(__file__).parents[1] / "cluster"
 # More people than one tile holds, so that both workers get some.
 COHORT = ("--samples", 4500, "--variants", 2500, "--family-size", 6, "--seed", 3)
 FIT = ("--test", 0.2, "--seed", 1, "--degree", 2)
@@ -20,6 +26,13 @@ def results(folder):
     summary = json.loads(File(f"{folder}/summary.json").read())
     predictions = pd.read_csv(io.BytesIO(File(f"{folder}/predictions.tsv").read()), sep="\t")
     return pd.DataFrame(summary["components"]), predictions
+
+
+def assert_same_result(folder, reference):
+    (components, predictions), (expected, known) = results(folder), results(reference)
+    assert predictions[["FID", "IID", "set"]].equals(known[["FID", "IID", "set"]])
+    assert np.abs(predictions["predicted"] - known["predicted"]).max() < 1e-4 * known["observed"].std()
+    assert (np.abs(components["variance"] - expected["variance"]) < 0.01 * expected["se"]).all()
 
 
 @pytest.fixture(scope="module")
@@ -46,9 +59,31 @@ def test_knn_from_a_bucket_to_a_bucket_is_the_single_machine_result(kind, alone,
         f"{bucket}/run",
         *where,
     )
-
-    (components, predictions), (expected, known) = results(f"{bucket}/run"), results(f"{alone}.run")
-    assert predictions[["FID", "IID", "set"]].equals(known[["FID", "IID", "set"]])
-    assert np.abs(predictions["predicted"] - known["predicted"]).max() < 1e-4 * known["observed"].std()
-    assert (np.abs(components["variance"] - expected["variance"]) < 0.01 * expected["se"]).all()
+    assert_same_result(f"{bucket}/run", f"{alone}.run")
     assert not s3_server.keys(f"{bucket}/scratch")
+
+
+def test_the_local_script_submits_a_job_on_loopback_and_leaves_no_process(alone, tmp_path):
+    out = tmp_path / "a run"
+    job = ["knn", alone, "--covar", f"{alone}.covar.tsv", *FIT, "--out", out]
+    script = psutil.Popen([sys.executable, CLUSTER / "local.py", *map(str, job)])
+    started, addresses = set(), set()
+    while script.poll() is None:
+        with suppress(psutil.NoSuchProcess):
+            for process in script.children(recursive=True):
+                started.add(process)
+                addresses |= {each.laddr.ip for each in process.net_connections() if each.status == "LISTEN"}
+        time.sleep(1)
+    assert script.returncode == 0
+    assert addresses and addresses <= {"127.0.0.1", "::ffff:127.0.0.1", "::1"}
+    _, alive = psutil.wait_procs(started, timeout=20)
+    assert not [process for process in alive if process.status() != psutil.STATUS_ZOMBIE]
+    assert_same_result(out, f"{alone}.run")
+
+
+def test_the_scripts_pass_shellcheck(peer):
+    assert peer("shellcheck", *CLUSTER.glob("*.sh")) == ""
+
+
+def test_the_dockerfile_passes_hadolint(peer):
+    assert peer("hadolint", CLUSTER / "Dockerfile") == ""

@@ -126,14 +126,13 @@ class RemoteFiles:
         self.flag.unlink()
 
 
-def require_writable(flag: File) -> None:
+def require_writable(flag: File, out: File) -> None:
     """Find out now, and not after hours of work."""
-    if flag.on_web:
-        raise DistgenError(
-            f"Cannot write to the web address {flag.url.split(PARTIAL)[0]}. Choose another --out."
-        )
-    (probe := flag + ".probe").write(b"")
-    probe.unlink()
+    if out.on_web:
+        raise DistgenError(f"Cannot write to the web address {out}. Choose another --out.")
+    with (probe := flag + ".probe").reported_as(out):
+        probe.write(b"")
+        probe.unlink()
 
 
 def already_exists(target: object) -> DistgenError:

@@ -249,6 +249,14 @@ class File:
             space = ", the free space" * (verb == "write")
             raise kind(f"Cannot {verb} {self}: {text}. Check the path{space} and its permissions.") from None
 
+    @contextmanager
+    def reported_as(self, named: "File") -> Iterator[None]:
+        """Have a failure of the store name what the user named, and not this file, which only tries it."""
+        try:
+            yield
+        except StorageError as error:
+            raise StorageError(str(error).replace(self.url, named.url)) from None
+
     @property
     def _scheme(self) -> str:
         return self.location.partition("://")[0] if "://" in self.location else ""

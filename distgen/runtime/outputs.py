@@ -68,7 +68,7 @@ def staged_files(prefix: Location, suffixes: Sequence[str], *, overwrite: bool) 
 def _staged_for_url(place: File, suffixes: Sequence[str], overwrite: bool) -> Iterator[str]:
     files = RemoteFiles([place + suffix for suffix in suffixes], overwrite)
     files.replaceable()
-    require_writable(files.flag)
+    require_writable(files.flag, place)
     with staging(Path(tempfile.gettempdir())) as folder, ExitStack() as exits:
         (fresh := folder / "new").mkdir()
         staged = str(fresh / Path(place.url).name)
@@ -107,7 +107,7 @@ def staged_folder(
     folder = Folder(path, owns, markers or owns[:1], overwrite)
     folder.check()
     if not folder.place.is_local:
-        require_writable(folder.flag)
+        require_writable(folder.flag, folder.place)
     with staging(_beside(folder.place)) as aside:
         (fresh := aside / "new").mkdir()
         yield fresh
@@ -172,7 +172,7 @@ def resumable_folder(
         folder.vacate()
 
     if not work.claim.exists() or (folder.place + f"/{marker}").exists():
-        require_writable(folder.flag)
+        require_writable(folder.flag, folder.place)
         clear()
         work.claim.write(b"")
     try:

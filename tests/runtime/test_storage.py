@@ -1,6 +1,7 @@
 import gzip
 import json
 import os
+import re
 import socket
 import sys
 import threading
@@ -32,7 +33,11 @@ def root(request, tmp_path, monkeypatch):
     account |= {"gcs_base_url": request.getfixturevalue("s3_server").endpoint, "disable_oauth": True}
     monkeypatch.setenv("GOOGLE_SERVICE_ACCOUNT_KEY", json.dumps(account))
     monkeypatch.setenv("HOME", str(tmp_path))
-    return File.at(request.getfixturevalue("bucket").replace("s3", request.param, 1) + "/in/")
+    name = request.getfixturevalue("bucket").removeprefix("s3://")
+    public = {"Effect": "Allow", "Principal": "*", "Action": "s3:*", "Resource": f"arn:aws:s3:::{name}/*"}
+    client = request.getfixturevalue("s3_server").client()
+    client.put_bucket_policy(Bucket=name, Policy=json.dumps({"Statement": [public]}))
+    return File.at(f"{request.param}://{name}/in/")
 
 
 def test_every_file_system_behaves_alike(root):
@@ -82,7 +87,7 @@ def test_a_store_that_fails_now_and_then_is_survived(bucket, s3_server, impatien
 )
 def test_a_failing_store_gives_one_message(bucket, s3_server, impatient, status, message, most):
     s3_server.fault = lambda *_: status
-    assert message in refused("info", f"{bucket}/cohort")
+    assert re.search(f"{bucket}/cohort: .*{message}", refused("info", f"{bucket}/cohort"))
     assert len(s3_server.requests) == most
     with pytest.raises(StorageError, match=f"{bucket}/a: .*{message}") as raised:
         File(f"{bucket}/a").read()

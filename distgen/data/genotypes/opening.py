@@ -42,7 +42,8 @@ def gennet_folder_at(location: object) -> File | None:
     if not isinstance(location, str | os.PathLike):
         return None
     folder = File.at(location).removesuffix("/genotype.h5")
-    return folder if (folder + "/genotype.h5").exists() else None
+    with (matrix := folder + "/genotype.h5").reported_as(folder):
+        return folder if matrix.exists() else None
 
 
 def find_filesets(location: Location | Sequence[Location]) -> list[File]:
