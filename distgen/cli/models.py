@@ -9,8 +9,8 @@ from distgen.cli.command import command_line
 from distgen.cli.options import (
     Covar,
     DesignOptions,
-    Features,
     DryRun,
+    Features,
     Filters,
     Grm,
     Missing,

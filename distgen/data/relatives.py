@@ -51,7 +51,7 @@ def related_pairs(genotypes: Genotypes, threshold: float = THRESHOLD) -> pd.Data
         return np.concatenate(parts)
 
     tiles = -(-n_samples // _TILE)
-    with runtime.stage("Finding relatives", tiles * (tiles + 1) // 2) as advance:
+    with runtime.stage("finding relatives", tiles * (tiles + 1) // 2) as advance:
         for one, other in combinations_with_replacement(range(0, n_samples, size), 2):
             loaded = {start: planes for start, planes in loaded.items() if start in (one, other)}
             for start in {one, other} - set(loaded):

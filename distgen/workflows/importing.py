@@ -37,7 +37,7 @@ def import_genotypes(
         interrupted import had finished, and `notes` for the user on how the files were read.
     """
     filesets = find_filesets(sources)
-    with current_runtime().stage("Reading variants and samples"):
+    with current_runtime().stage("reading variants and samples"):
         files = [prefix + suffix for prefix in filesets for suffix in SUFFIXES]
         versions = dict(zip(files, files[0].each(File.version, files), strict=True))
         genotypes = Genotypes(PlinkSource(filesets, autosomes=autosomes))

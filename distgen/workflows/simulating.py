@@ -86,7 +86,7 @@ def _write_cohort(prefix: str, made: Simulation) -> None:
 def _blocks(genotypes: Genotypes) -> Iterator[Packed]:
     runtime, ranges = current_runtime(), genotypes.blocks()
     step = 4 * runtime.threads
-    with runtime.stage("Simulating genotypes", genotypes.n_variants) as advance:
+    with runtime.stage("simulating genotypes", genotypes.n_variants) as advance:
         for first in range(0, len(ranges), step):
             for block in runtime.map(lambda span: genotypes.read(*span), ranges[first : first + step]):
                 yield block

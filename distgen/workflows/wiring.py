@@ -94,7 +94,7 @@ def build_topology(
         raise DistgenError("--exons and --flank need the features' places. Give them with --positions.")
 
     runtime, biotypes = current_runtime(), tuple(names_in(biotype))
-    with runtime.stage("Reading annotations"):
+    with runtime.stage("reading annotations"):
         gene_file, exon_file = (
             None if file is None else read_gene_file(file, exons=is_exons, column=gene_column, biotypes=only)
             for file, is_exons, only in ((genes, False, biotypes), (exons, True, ()))
@@ -106,7 +106,7 @@ def build_topology(
     claims = [(file.name, file.build) for file in (gene_file, exon_file) if file and not by_name]
     shared_build = common_build((origin, own_build), *claims)
 
-    with runtime.stage("Wiring"):
+    with runtime.stage("wiring"):
         wiring = Wiring(inputs, pass_through=unassigned == "keep")
         if by_name:
             wiring.add_features_as_genes(gene_file, origin)
@@ -163,7 +163,7 @@ def write_topology(
         )
     with (
         staged_files(out, [""], overwrite=overwrite) as path,
-        current_runtime().stage("Writing the topology"),
+        current_runtime().stage("writing the topology"),
     ):
         if not isinstance(topology, Topology):
             topology = build_topology(topology, **options)

@@ -79,7 +79,7 @@ class CallChunks:
         missing = [chunk for chunk in range(n_chunks) if chunk not in checksums]
         n_tasks = min(len(missing), _MOST_TASKS if at_once == runtime.total_threads else at_once)
         shares = [missing[first::n_tasks] for first in range(n_tasks)]
-        with runtime.stage("Writing genotypes", n_tasks) as advance:
+        with runtime.stage("writing genotypes", n_tasks) as advance:
             for part in runtime.distribute(partial(self._write_share, work), shares, advance):
                 checksums |= part
         return np.array([checksums[chunk] for chunk in range(n_chunks)], np.uint64), n_chunks - len(missing)

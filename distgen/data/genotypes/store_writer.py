@@ -52,7 +52,7 @@ def write_store(
         out, owns=CONTENTS, marker=_MARKER, key=calls.key(identity), overwrite=overwrite
     ) as work:
         checksums, resumed = calls.write(work, at_once)
-        with current_runtime().stage("Writing variants and samples"):
+        with current_runtime().stage("writing variants and samples"):
             work.require_claim()
             _Tables(calls, work.folder).write(checksums)
     return resumed

@@ -142,7 +142,7 @@ class Genotypes:
         """How many samples hold each 2-bit code (variants × 4)."""
         from distgen.ops.counting import count_codes
 
-        parts = self._scan("Counting alleles", lambda block: count_codes(block, self.n_samples))
+        parts = self._scan("counting alleles", lambda block: count_codes(block, self.n_samples))
         return np.concatenate([np.empty((0, 4), np.int64), *parts])
 
     @cached_property
@@ -172,7 +172,7 @@ class Genotypes:
             return b"".join(map(xxhash.xxh3_64_digest, clear_padding(block, self.n_samples)))
 
         total = xxhash.xxh3_128(f"{self.n_variants} {self.n_samples}".encode())
-        for part in self._scan("Fingerprinting genotypes", hash_variants):
+        for part in self._scan("fingerprinting genotypes", hash_variants):
             total.update(part)
         return total.hexdigest()
 

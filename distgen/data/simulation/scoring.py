@@ -37,7 +37,7 @@ def sum_terms(genotypes: Genotypes, terms: pd.DataFrame, n_sums: int) -> tuple[A
     cuts = np.linspace(0, width, runtime.threads * (1 + width // (runtime.threads * _SLICE_BYTES)) + 1)
     slices = list(pairwise(cuts.astype(int).tolist()))
     size = variants_per_block(genotypes.n_samples, _BATCH_BYTES)
-    with runtime.stage("Simulating traits", len(terms)) as advance:
+    with runtime.stage("simulating traits", len(terms)) as advance:
         for start in range(0, len(terms), size):
             batch = terms.iloc[start : start + size]
             variants, rows = np.unique(batch[["first", "second"]].to_numpy(), return_inverse=True)
