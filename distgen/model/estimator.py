@@ -69,12 +69,15 @@ class Estimator(BaseEstimator, ABC):
         """
         refuse_separate_trait(y)
         cohort.require_trait()
-        if cohort.features is not None:
-            raise DistgenError(f"{self.kind} reads genotypes, not real-valued features. Use gennet or lasso.")
-        training = cohort[cohort.complete]
+        self.check(training := cohort[cohort.complete])
         self.inputs_ = Inputs.fit(training)
         self._fit(training)
         return self
+
+    def check(self, training: Cohort) -> None:
+        """Refuse now the options and inputs that a fit to these complete people would refuse."""
+        if training.features is not None:
+            raise DistgenError(f"{self.kind} reads genotypes, not real-valued features. Use gennet or lasso.")
 
     def predict(self, cohort: Cohort, *, match: str = "position") -> pd.Series | pd.DataFrame:
         """The predicted trait, or the probability of being a case. It is NaN for people who lack a covariate.

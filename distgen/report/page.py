@@ -48,6 +48,13 @@ def write_report(
         shown["fixed_effects"] = Section(
             "Fixed effects", ["covariate", "estimate"], rows, notes * (None in effects.values())
         )
+    write_page(path, title, summary, shown, plots)
+
+
+def write_page(
+    path: Path, title: str, summary: Summary, shown: dict[str, Section], plots: dict[str, list[Plot]]
+) -> None:
+    """Write the sections, each with the plots of its name, and how they were made."""
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader("distgen.report"), autoescape=True, undefined=jinja2.StrictUndefined
     )

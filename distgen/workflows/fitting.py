@@ -21,7 +21,7 @@ from distgen.runtime.files import File
 from distgen.runtime.outputs import Location
 from distgen.runtime.plan import Plan
 from distgen.runtime.scratch import default_scratch
-from distgen.workflows.results import prediction_table, run_folder
+from distgen.workflows.results import Results, prediction_table, run_folder
 
 
 def run(
@@ -63,7 +63,7 @@ def run(
     """
     extra = ("model", *(f"{name}.tsv" for name in model.written_tables))
     with (
-        _checkpoint_folder(out) as checkpoints,
+        checkpoint_folder(out) as checkpoints,
         run_folder(out, extra=extra, overwrite=overwrite, command=command) as results,
     ):
         sets, options = assign_sets(
@@ -77,47 +77,65 @@ def run(
             balance=balance,
             seed=seed,
         )
-        parts = {name: cohort[sets == name] for name in SETS if name in sets}
-        model.fit(parts["train"], validation=parts.get("validation"), checkpoints=checkpoints)
-        model.save(results.folder / "model")
+        predictions = fit_and_predict(model, cohort, sets, checkpoints)
+        return write_run(results, model, cohort, sets, predictions, options=options, seed=seed)
 
-        predictions = cross_validated = None
-        if not model.refusal_:
-            predictions = pd.concat(
-                prediction_table(model, part, name, model.inputs_.observed(part), model.apply(part).values)
-                for name, part in parts.items()
-            ).take(np.argsort(np.concatenate([np.flatnonzero(sets == name) for name in parts])))
-            if model.cross_validated_ is not None:
-                training = predictions[predictions["set"] == "train"]
-                cross_validated = training.assign(
-                    set="cross_validated", predicted=model.cross_validated_.to_numpy()
-                )
 
-        unassigned = cohort.samples[cohort.complete & (sets == "")].to_frame(index=False)
-        provenance, design = cohort.provenance(), model.inputs_.design
-        details = {
-            "samples": int(np.count_nonzero(sets != "")),
-            "variants": cohort.shape[1] or None,
-            "sets": {name: len(part) for name, part in parts.items()},
-            **model.summary_,
-            "refusal": model.refusal_,
-            "covariates": design.names[1:],
-            "covariates_dropped": design.dropped,
-            **provenance,
-            "variants_left_out": provenance["variants_left_out"]
-            | model.summary_.get("variants_left_out", {}),
-            "options": model.options() | options,
-            "seed": seed,
-        }
-        return results.write(
-            model,
-            cohort,
-            predictions=predictions,
-            excluded=pd.concat([cohort.incomplete, unassigned.assign(reason="in no set of the split")]),
-            details=details,
-            cross_validated=cross_validated,
-            tables=model.tables(),
-        )
+def fit_and_predict(
+    model: Estimator, cohort: Cohort, sets: np.ndarray, checkpoints: Location | None = None
+) -> pd.DataFrame | None:
+    """Fit `model` in place, and return the rows of predictions.tsv, unless it cannot predict."""
+    parts = {name: cohort[sets == name] for name in SETS if name in sets}
+    model.fit(parts["train"], validation=parts.get("validation"), checkpoints=checkpoints)
+    if model.refusal_:
+        return None
+    return pd.concat(
+        prediction_table(model, part, name, model.inputs_.observed(part), model.apply(part).values)
+        for name, part in parts.items()
+    ).take(np.argsort(np.concatenate([np.flatnonzero(sets == name) for name in parts])))
+
+
+def write_run(
+    results: Results,
+    model: Estimator,
+    cohort: Cohort,
+    sets: np.ndarray,
+    predictions: pd.DataFrame | None,
+    *,
+    options: dict[str, Any],
+    seed: int,
+) -> dict[str, Any]:
+    """Fill a run folder from what `fit_and_predict` gave, and return the summary."""
+    model.save(results.folder / "model")
+    cross_validated = None
+    if predictions is not None and model.cross_validated_ is not None:
+        training = predictions[predictions["set"] == "train"]
+        cross_validated = training.assign(set="cross_validated", predicted=model.cross_validated_.to_numpy())
+
+    unassigned = cohort.samples[cohort.complete & (sets == "")].to_frame(index=False)
+    provenance, design = cohort.provenance(), model.inputs_.design
+    details = {
+        "samples": int(np.count_nonzero(sets != "")),
+        "variants": cohort.shape[1] or None,
+        "sets": {name: int(np.count_nonzero(sets == name)) for name in SETS if name in sets},
+        **model.summary_,
+        "refusal": model.refusal_,
+        "covariates": design.names[1:],
+        "covariates_dropped": design.dropped,
+        **provenance,
+        "variants_left_out": provenance["variants_left_out"] | model.summary_.get("variants_left_out", {}),
+        "options": model.options() | options,
+        "seed": seed,
+    }
+    return results.write(
+        model,
+        cohort,
+        predictions=predictions,
+        excluded=pd.concat([cohort.incomplete, unassigned.assign(reason="in no set of the split")]),
+        details=details,
+        cross_validated=cross_validated,
+        tables=model.tables(),
+    )
 
 
 def plan_run(model: Estimator, cohort: Cohort, **split: Any) -> Plan:
@@ -166,7 +184,7 @@ def assign_sets(
 
 
 @contextmanager
-def _checkpoint_folder(out: Location) -> Iterator[Path]:
+def checkpoint_folder(out: Location) -> Iterator[Path]:
     """A hidden folder beside `out`, made by whoever first writes to it, and removed if the block succeeds."""
     place = File.at(out)
     target = (

@@ -20,6 +20,7 @@ from distgen.data.tables import without_credentials, write_table
 from distgen.kernels.gcta import fingerprint
 from distgen.kernels.operator import Array
 from distgen.model.estimator import Estimator
+from distgen.model.inputs import Inputs
 from distgen.model.metrics import evaluate
 from distgen.model.saved import write_json
 from distgen.report.networks import top_nodes
@@ -41,7 +42,7 @@ def prediction_table(
     columns = {"set": name, "observed": observed, "predicted": values}
     if model.inputs_.kind == "multiclass":
         columns |= {"predicted": values.argmax(axis=1)} | dict(
-            zip(_class_columns(model), values.T, strict=True)
+            zip(class_columns(model), values.T, strict=True)
         )
     elif model.inputs_.layout:
         columns |= measured_columns(model.inputs_.layout, people, observed, values)
@@ -88,11 +89,9 @@ class Results:
             sets = dict(iter(pd.concat([predictions, cross_validated]).groupby("set")))
         inputs, order = model.inputs_, ("train", "cross_validated", "validation", "test", "new")
         pairs = {name: sets[name][["observed", "predicted"]].to_numpy().T for name in order if name in sets}
-        trait: dict[str, Any] = {"name": inputs.trait, "kind": inputs.kind}
         scored: dict[str, Any] = pairs
         if inputs.kind == "multiclass":
-            trait["classes"] = list(inputs.levels)
-            scored = {name: (pairs[name][0], sets[name][_class_columns(model)].to_numpy()) for name in pairs}
+            scored = {name: (pairs[name][0], sets[name][class_columns(model)].to_numpy()) for name in pairs}
             pairs = {name: np.vstack([observed, chances.T]) for name, (observed, chances) in scored.items()}
         for name in model.written_tables if tables else ():
             write_table((tables or {})[name], self.folder / f"{name}.tsv")
@@ -100,22 +99,15 @@ class Results:
         if inputs.layout and sets:
             judged, groups = judge_measured(inputs.layout, {name: sets[name] for name in pairs})
             pairs, scored, tables = {}, {}, (tables or {}) | groups
-        if inputs.kind == "binary":
-            trait |= dict(zip(("control", "case"), inputs.levels, strict=True))
         summary = {
             "model": model.kind,
-            "trait": trait | {"transform": "rank-normal" if inputs.transform else None},
+            "trait": describe_trait(inputs),
             **details,
             "samples_left_out": excluded["reason"].value_counts(sort=False).to_dict(),
-            "inputs": [_describe_source(cohort), *details["inputs"]],
+            "inputs": [describe_source(cohort), *details["inputs"]],
             "metrics": {name: evaluate(inputs.kind, *pair) for name, pair in scored.items()},
             **judged,
-            "command": self._command and without_credentials(self._command),
-            "versions": {
-                "distgen": distgen.__version__,
-                "python": platform.python_version(),
-                **{library: version(library) for library in _LIBRARIES},
-            },
+            **describe_software(self._command),
         }
         with current_runtime().stage("report"):
             if tables and "importance" in tables:
@@ -123,7 +115,7 @@ class Results:
             write_report(self.folder / "report.html", model.title, summary, pairs, tables)
         seconds = self._seconds | {"total": time.perf_counter() - self._start}
         summary["seconds"] = {name: round(value, 3) for name, value in seconds.items()}
-        summary["threads"], summary["peak_memory_bytes"] = current_runtime().threads, _peak_memory()
+        summary["threads"], summary["peak_memory_bytes"] = current_runtime().threads, peak_memory()
         write_json(summary, self.folder / "summary.json")
         return summary
 
@@ -141,7 +133,7 @@ def run_folder(
         yield Results(folder, seconds, command)
 
 
-def _class_columns(model: Estimator) -> list[str]:
+def class_columns(model: Estimator) -> list[str]:
     return [f"probability_{level}" for level in model.inputs_.levels]
 
 
@@ -154,7 +146,29 @@ def _with_class_names(model: Estimator, predictions: pd.DataFrame) -> pd.DataFra
     )
 
 
-def _describe_source(cohort: Cohort) -> dict[str, Any]:
+def describe_software(command: str | None) -> dict[str, Any]:
+    """A summary's `command` and `versions`."""
+    return {
+        "command": command and without_credentials(command),
+        "versions": {
+            "distgen": distgen.__version__,
+            "python": platform.python_version(),
+            **{library: version(library) for library in _LIBRARIES},
+        },
+    }
+
+
+def describe_trait(inputs: Inputs) -> dict[str, Any]:
+    """A summary's `trait`."""
+    trait: dict[str, Any] = {"name": inputs.trait, "kind": inputs.kind}
+    if inputs.kind == "multiclass":
+        trait["classes"] = list(inputs.levels)
+    if inputs.kind == "binary":
+        trait |= dict(zip(("control", "case"), inputs.levels, strict=True))
+    return trait | {"transform": "rank-normal" if inputs.transform else None}
+
+
+def describe_source(cohort: Cohort) -> dict[str, Any]:
     if cohort.grm is not None:
         return {
             "role": "grm",
@@ -169,6 +183,6 @@ def _describe_source(cohort: Cohort) -> dict[str, Any]:
     return {"role": "genotypes", "path": location_of(genotypes), "fingerprint": genotypes.fingerprint()}
 
 
-def _peak_memory() -> int:
+def peak_memory() -> int:
     # Linux counts in kibibytes, and macOS in bytes.
     return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
