@@ -15,14 +15,15 @@ _LABELS, _LABEL_GAP = 10, 0.03
 
 
 def plot_manhattan(nodes: pd.DataFrame, layer: str, label: str = "importance") -> Plot:
-    """The `importance` of a layer's nodes by `chromosome` and `position`, or in their order if none is placed."""
+    """The `importance` of a layer's nodes by `chromosome` and `position`, or by rank if none is placed."""
     placed = np.zeros(len(nodes), bool)
     if {"chromosome", "position"} <= set(nodes):
         placed = (nodes["position"].fillna(0) > 0).to_numpy(bool) & nodes["chromosome"].notna().to_numpy()
-    shown = nodes[placed] if placed.any() else nodes
+    shown = nodes[placed] if placed.any() else nodes.sort_values("importance", ascending=False)
     importance, carriers = shown["importance"].fillna(0).to_numpy(float), is_pass_through(shown["name"])
     plot = Plot(
-        f"{label.capitalize()} of each {layer}, {'along the genome' if placed.any() else 'in the order of the topology'}."
+        f"{label.capitalize()} of each {layer}, "
+        f"{'along the genome' if placed.any() else 'by rank'}."
         + " Grey points are pass-through nodes." * bool(carriers.any())
         + f" {len(nodes) - len(shown):,} without a single place are not shown." * (len(shown) < len(nodes))
     )
