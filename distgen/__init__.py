@@ -9,6 +9,7 @@ __version__ = "0.1.0"
 _PUBLIC = {
     "Cohort": "distgen.data.cohort",
     "CohortDesign": "distgen.data.simulation",
+    "CovariatesOnly": "distgen.model.covariates",
     "DistgenError": "distgen.errors",
     "FNN": "distgen.nets.functional.fnn",
     "NN": "distgen.nets.functional.plain",
@@ -20,6 +21,7 @@ _PUBLIC = {
     "TraitDesign": "distgen.data.simulation",
     "build_topology": "distgen.workflows.wiring",
     "cohort_for": "distgen.workflows.predicting",
+    "compare": "distgen.workflows.comparing",
     "import_genotypes": "distgen.workflows.importing",
     "info": "distgen.workflows.describing",
     "load": "distgen.workflows.loading",

@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 import distgen
-from distgen.cli import data, functional, models, networks, simulate, topology
+from distgen.cli import compare, data, functional, models, networks, simulate, topology
 from distgen.cli.command import as_command, exit_cleanly_when_terminated
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
@@ -22,6 +22,7 @@ app.command("gennet")(as_command(networks.gennet))
 app.command("lasso")(as_command(networks.lasso))
 app.command("fnn")(as_command(functional.fnn))
 app.command("nn")(as_command(functional.nn))
+app.command("compare")(as_command(compare.compare))
 app.command("predict")(as_command(models.predict))
 
 

@@ -10,7 +10,7 @@ _SET_NAMES = {
     "cross_validated": "training (cross-validated)",
     "new": "new people",
 }
-_METRIC_NAMES = {"mse": "MSE", "correlation": "correlation", "r2": "R²", "auc": "AUC", "error": "error rate"}
+METRIC_NAMES = {"mse": "MSE", "correlation": "correlation", "r2": "R²", "auc": "AUC", "error": "error rate"}
 
 _SETTING_NAMES = {"lr": "learning rate", "l1": "L1", "lambda": "λ"}
 
@@ -98,7 +98,7 @@ def accuracy_section(summary: Summary) -> Section:
         notes.append(f"Scored against the trait {summary['scored_against']}.")
     if rows and summary.get("covariates"):
         notes.append("Predictions include the covariates.")
-    return Section("Prediction", ["set", *(_METRIC_NAMES.get(key, key) for key in keys)], rows, notes)
+    return Section("Prediction", ["set", *(METRIC_NAMES.get(key, key) for key in keys)], rows, notes)
 
 
 def left_out_section(summary: Summary) -> Section:

@@ -7,7 +7,14 @@ from distgen.model.saved import SavedModel
 from distgen.runtime.outputs import Location
 
 # Each kind's public name, so that loading one imports no other.
-_ESTIMATORS = {"knn": "KNN", "gennet": "GenNet", "lasso": "Lasso", "fnn": "FNN", "nn": "NN"}
+_ESTIMATORS = {
+    "knn": "KNN",
+    "gennet": "GenNet",
+    "lasso": "Lasso",
+    "fnn": "FNN",
+    "nn": "NN",
+    "covariates": "CovariatesOnly",
+}
 
 
 def load(path: Location, *, training: Location | None = None) -> Estimator:
