@@ -22,7 +22,7 @@ from distgen.cli.options import (
     TraitOptions,
     option,
 )
-from distgen.cli.printing import print_plan, print_section
+from distgen.cli.printing import print_plan, print_section, say
 from distgen.report.tables import Section, left_out_section, number
 
 
@@ -39,7 +39,7 @@ def import_(
 ) -> None:
     """Copy genotypes into one VCF Zarr store."""
     counts = distgen.import_genotypes(sources, out, autosomes=autosomes, build=build, overwrite=overwrite)
-    typer.echo(f"Wrote {counts['samples']:,} samples and {counts['variants']:,} variants to {out}")
+    say(f"Wrote {counts['samples']:,} samples and {counts['variants']:,} variants to {out}")
     if counts["resumed_chunks"]:
         typer.echo(f"{counts['resumed_chunks']:,} chunks were kept from an interrupted import.")
     for note in counts["notes"]:
@@ -100,7 +100,7 @@ def split(
         seed=seed,
         overwrite=overwrite,
     )
-    typer.echo(f"Wrote {out}: " + ", ".join(f"{count:,} {name}" for name, count in counts.items() if count))
+    say(f"Wrote {out}: " + ", ".join(f"{count:,} {name}" for name, count in counts.items() if count))
     print_section(left_out_section(cohort.provenance(listed=True)))
 
 
@@ -124,7 +124,7 @@ def kernel(
     done = distgen.write_kernel(
         cohort, out, kind=kind, missing=missing, precision=precision, overwrite=overwrite
     )
-    typer.echo(
+    say(
         f"Wrote the kernel of {done['samples']:,} samples and {done['variants']:,} variants to {out}.grm.bin"
     )
     print_section(left_out_section(done))

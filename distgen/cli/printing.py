@@ -11,6 +11,11 @@ if TYPE_CHECKING:
     from distgen.runtime.plan import Plan
 
 
+def say(text: str) -> None:
+    """Print a line that may hold a URL."""
+    typer.echo(without_credentials(text))
+
+
 def print_section(section: Section) -> None:
     if not section.rows and not section.notes:
         return
@@ -30,7 +35,7 @@ def print_run(summary: Summary, out: str) -> None:
         print_section(section)
     for caution in cautions(summary):
         typer.echo(f"\n{caution}")
-    typer.echo(without_credentials(f"\nReport: {out.rstrip('/')}/report.html"))
+    say(f"\nReport: {out.rstrip('/')}/report.html")
 
 
 def print_plan(plan: "Plan") -> None:

@@ -3,11 +3,9 @@
 from dataclasses import dataclass
 from typing import Annotated, Any
 
-import typer
-
 import distgen
 from distgen.cli.options import Group, Overwrite, Seed, option
-from distgen.cli.printing import print_section
+from distgen.cli.printing import print_section, say
 from distgen.report.tables import Section
 
 
@@ -81,8 +79,8 @@ def simulate(
     )
     truth = made.truth
     if genotypes is None:
-        typer.echo(f"Wrote {truth['samples']:,} samples and {truth['variants']:,} variants to {out}.bed")
-    typer.echo(f"Wrote the traits to {out}.pheno.tsv, and the truth to {out}.truth.json")
+        say(f"Wrote {truth['samples']:,} samples and {truth['variants']:,} variants to {out}.bed")
+    say(f"Wrote the traits to {out}.pheno.tsv, and the truth to {out}.truth.json")
     rows = [
         [name, f"{found['causal_variants']:,}", *(f"{share:.3f}" for share in found["shares"].values())]
         for name, found in truth["traits"].items()

@@ -6,7 +6,7 @@ import typer
 
 import distgen
 from distgen.cli.options import Build, OptionalGeno, Overwrite, option
-from distgen.cli.printing import print_section
+from distgen.cli.printing import print_section, say
 from distgen.report.tables import Section, number
 
 _Files = list[str] | None
@@ -65,7 +65,7 @@ def topology(
     options = {name: value for name, value in locals().items() if name != "geno"}
     found = distgen.write_topology(geno or None, **options)
     written = {"paths": "paths, in GenNet's format", "edges": "edges, as an edge list"}[found["format"]]
-    typer.echo(f"Wrote {out}: {found['rows']:,} {written}.")
+    say(f"Wrote {out}: {found['rows']:,} {written}.")
     typer.echo(f"{found['inputs_wired']:,} of {found['inputs']:,} {found['unit']}s are wired.")
     if inside := found["inputs_in_genes"]:
         typer.echo(

@@ -17,6 +17,7 @@ from distgen.kernels.tiled import hold_kernel
 from distgen.kernels.tiles import TileGrid, Tiles, span_length
 from distgen.ops.tiles import Tile, gather_triangle
 from distgen.runtime import current_runtime
+from distgen.runtime.outputs import open_large
 from distgen.runtime.progress import Advance
 
 SUFFIXES = (".grm.bin", ".grm.N.bin", ".grm.id")
@@ -118,7 +119,7 @@ def _gather(file: GctaFile, rows: Indices, targets: list[tuple[Indices, Tile]]) 
 
 
 def _write_triangle(path: Path, rows_of: Callable[[slice], Tile], grid: TileGrid, advance: Advance) -> None:
-    with path.open("wb", buffering=1 << 20) as file:
+    with open_large(path, 4 * triangle_size(grid.rows[-1].stop)) as file:
         for rows in grid.rows:
             for length, row in enumerate(rows_of(rows), start=rows.start + 1):
                 file.write(row[:length].data)

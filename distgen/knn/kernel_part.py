@@ -17,6 +17,7 @@ from distgen.kernels.standardized import Standardized
 from distgen.kernels.tiled import multiply_once
 from distgen.model.inputs import Aligned
 from distgen.model.saved import SavedModel
+from distgen.runtime.files import File
 from distgen.runtime.outputs import Location
 
 
@@ -71,7 +72,8 @@ class KernelPart:
         return multiply_once(GctaKernel(file, new.grm_rows, columns), self.polynomial, self.alpha)
 
     def save(self, saved: SavedModel) -> None:
-        saved.values["training"] = {"url": self.url, "fingerprint": self.fingerprint}
+        url = self.url if self.url is None or isinstance(self.url, list) else File.at(self.url).url
+        saved.values["training"] = {"url": url, "fingerprint": self.fingerprint}
         saved.arrays |= {"alpha": self.alpha, "polynomial": self.polynomial}
         saved.tables["training_samples"] = self.samples.to_frame(index=False)
 

@@ -89,6 +89,8 @@ def test_a_large_file_streams_and_is_unseen_until_the_end(bucket, s3_server):
 def test_every_command_reads_and_writes_a_bucket_as_it_does_a_disk(bucket, tmp_path, monkeypatch):
     (tmp_path / "work").mkdir()
     monkeypatch.chdir(tmp_path / "work")
+    copied, copy = [], File.copy_from
+    monkeypatch.setattr(File, "copy_from", lambda file, path: copied.append(path.suffix) or copy(file, path))
     for root in (bucket, tmp_path):
         store, trait = f"{root}/c.vcz", ("--pheno", f"{root}/c.pheno.tsv")
         run("simulate", "--samples", 120, "--variants", 300, "--out", f"{root}/c")
@@ -102,6 +104,7 @@ def test_every_command_reads_and_writes_a_bucket_as_it_does_a_disk(bucket, tmp_p
         )
         assert f"{root}/run/report.html" in printed
         run("predict", f"{root}/run", f"{root}/c", "--out", f"{root}/new")
+    assert ".tsv" in copied and not {".bed", ".bin"} & set(copied)  # Those never touch the disk.
     remote, local = File(bucket).contents(), File.at(tmp_path).contents()
     assert {name for name in remote if "/stamp/" not in name} == set(local)
     for name in local:
