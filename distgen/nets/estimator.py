@@ -1,6 +1,7 @@
 """What every network shares as an estimator."""
 
 from abc import abstractmethod
+from copy import copy
 from dataclasses import asdict
 from numbers import Integral, Real
 from typing import Any, ClassVar, Self
@@ -80,6 +81,10 @@ class NetworkEstimator(Estimator):
         self._fit(cohort[cohort.complete], validation[validation.complete], checkpoints)
         return self
 
+    def check(self, training: Cohort) -> None:
+        self._check_options()
+        copy(self)._prepare(training)
+
     def _fit(
         self, training: Cohort, validation: Cohort | None = None, checkpoints: Location | None = None
     ) -> None:
@@ -126,7 +131,7 @@ class NetworkEstimator(Estimator):
         return Outcome.fit(self.inputs_, self.inputs_.observed(training), balance=self.class_weights)
 
     def _restore_outcome(self, saved: dict[str, Any]) -> Outcome:
-        return Outcome(**saved | {"class_weights": tuple(saved["class_weights"])})
+        return Outcome(saved["mean"], saved["sd"], tuple(saved["class_weights"]))
 
     def _predictions(self, people: Cohort, outputs: torch.Tensor) -> Array:
         return self.outcome_.predictions(outputs)

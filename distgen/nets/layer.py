@@ -36,6 +36,8 @@ class SparseLayer(nn.Module):
         activation: "tanh", "relu", "prelu" or None.
         normalize: Whether to bring each output to mean 0 and variance 1, with no learned scale or shift.
         eps: Added to each variance.
+        batch_size: That of training, in which an outlier's own share of the batch's variance held it in. If it is
+            given, evaluation does the same: a normalised value z becomes z / √(1 + z² / `batch_size`).
         bias: Whether the nodes have one.
         lazy: Leave the gradient of `rare_weight` in its `touched`, for distgen's own optimiser.
 
@@ -69,6 +71,7 @@ class SparseLayer(nn.Module):
         activation: str | None = "tanh",
         normalize: bool = True,
         eps: float = 1e-3,
+        batch_size: int | None = None,
         bias: bool = True,
         lazy: bool = False,
     ) -> None:
@@ -79,7 +82,9 @@ class SparseLayer(nn.Module):
         self.coding = coding and coding.take(self.source)
         self.edges = Edges(self.source, self.target, n_inputs, n_nodes, self.coding)
         plain = activation is None and not normalize and not bias
-        self.nodes = None if plain else Nodes(activation, normalize, eps)
+        self.nodes = (
+            None if plain else Nodes(activation, normalize, eps, 1 / batch_size if batch_size else 0.0)
+        )
 
         fan_in = np.bincount(self.target, minlength=n_nodes)[self.target[: self.edges.n_common]]
         spread = torch.tensor(fan_in**-0.5, dtype=torch.float32)

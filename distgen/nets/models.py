@@ -22,7 +22,7 @@ _BEND, _SLOPE = 0.66, 2 / 3
 # What the channels of a top node first weigh in the output, together.
 _TO_OUTPUT = 0.2
 # How many training people the normalising statistics are measured on.
-_SETTLING = 1024
+_SETTLING = 512
 # The LASSO's one sum is taken in pieces of this many inputs, so that threads can share it.
 _PIECE = 4096
 
@@ -60,6 +60,7 @@ class SparseNetwork(Network):
                     channels=channels,
                     activation=activation,
                     eps=_EPS,
+                    batch_size=batch_size,
                     lazy=True,
                 )
             )
@@ -73,9 +74,6 @@ class SparseNetwork(Network):
         values: Any = inputs if isinstance(inputs, Calls) else by_node(inputs)
         for layer in self.layers:
             values = layer.by_node(values, len(covariates))
-            if layer.nodes and not self.training:
-                # In training a person was part of their batch's variance, which held an outlier in. So it is here.
-                values = values * values.square().div_(self.batch_size).add_(1).rsqrt_()
         return by_sample(values, len(covariates)) + self.baseline(covariates)
 
     def l1(self) -> dict[str, float]:

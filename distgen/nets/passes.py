@@ -9,6 +9,7 @@ from torch import Tensor
 
 from distgen.errors import DistgenError
 from distgen.nets.coding import RARE_SCALE, Coding
+from distgen.nets.scratch import step_array
 from distgen.nets.shards import Calls
 from distgen.nets.threads import at_once, parts_for
 from distgen.ops import activations, carriers, shards, sparse
@@ -47,17 +48,13 @@ class Edges:
 
     def sums(self, inputs: Floats | Calls, weights: Floats, rare_weights: Floats | None) -> Floats:
         width = inputs.words.shape[1] if isinstance(inputs, Calls) else inputs.shape[2]
-        sums = aligned(len(weights), self.n_nodes, width)
+        sums = step_array(len(weights), self.n_nodes, width)
         cuts = self._cuts(self.starts, len(weights) * width // LANES)
         if not isinstance(inputs, Calls):
             arrays = inputs, self.starts, self.source, weights, sums
             at_once(lambda part: sparse.sum_values(*arrays, *cuts[part : part + 2]), len(cuts) - 1)
             return sums
-        common = *self._coded(inputs), weights, sums
-        at_once(
-            lambda part: sparse.sum_calls(*common, aligned(sparse.TILE, LANES), *cuts[part : part + 2]),
-            len(cuts) - 1,
-        )
+        self._on_calls(sparse.sum_calls, inputs, weights, sums, cuts)
         if rare_weights is not None:
             keys, rare = (
                 self._split(inputs.keys, len(weights)),
@@ -68,15 +65,16 @@ class Edges:
 
     def slopes(self, inputs: Floats | Calls, weights: Floats, errors: Floats, passed: Floats) -> Floats:
         """The gradient of the weights. That of real inputs goes to `passed`, unless it is empty."""
-        slopes, copies = np.empty_like(weights), len(weights) * errors.shape[2] // LANES
+        slopes, copies = step_array(*weights.shape), len(weights) * errors.shape[2] // LANES
         if isinstance(inputs, Calls):
-            kernel, cuts = sparse.slopes_of_calls, self._cuts(self.starts, copies)
-            arrays: tuple[np.ndarray, ...] = (*self._coded(inputs), errors, slopes)
-        else:
-            starts, order = self._by_source
-            kernel, cuts = sparse.slopes_of_values, self._cuts(starts, copies)
-            arrays = inputs, starts, order, self.target, weights, errors, slopes, passed
-        at_once(lambda part: kernel(*arrays, *cuts[part : part + 2]), len(cuts) - 1)
+            self._on_calls(sparse.slopes_of_calls, inputs, errors, slopes, self._cuts(self.starts, copies))
+            return slopes
+        starts, order = self._by_source
+        arrays, cuts = (
+            (inputs, starts, order, self.target, weights, errors, slopes, passed),
+            self._cuts(starts, copies),
+        )
+        at_once(lambda part: sparse.slopes_of_values(*arrays, *cuts[part : part + 2]), len(cuts) - 1)
         return slopes
 
     def rare_slopes(self, inputs: Calls, errors: Floats) -> tuple[Indices, Floats]:
@@ -88,9 +86,15 @@ class Edges:
         at_once(lambda part: carriers.slopes_of_carriers(keys[part], *arrays, firsts[part]), len(keys))
         return edges, slopes
 
-    def _coded(self, inputs: Calls) -> tuple[np.ndarray, ...]:
+    def _on_calls(self, kernel: Any, inputs: Calls, given: Floats, result: Floats, cuts: list[int]) -> None:
         assert self.coding
-        return inputs.words, self.starts, self.coding.centre, self.coding.scale
+        arrays = inputs.words, self.starts, self.coding.centre, self.coding.scale, given, result
+
+        def run(part: int) -> None:
+            for group in sparse.groups_of(len(given)):
+                kernel(*arrays, group, *cuts[part : part + 2])
+
+        at_once(run, len(cuts) - 1)
 
     @cached_property
     def _by_source(self) -> tuple[Indices, Indices]:
@@ -115,9 +119,9 @@ class Edges:
 class Nodes:
     """What follows the sums: bias, activation and normalisation."""
 
-    def __init__(self, activation: str | None, normalize: bool, eps: float) -> None:
+    def __init__(self, activation: str | None, normalize: bool, eps: float, restraint: float) -> None:
         self.tanh, self.normalize, self.eps = activation == "tanh", normalize, eps
-        self.leak = 1.0 if activation is None else 0.0
+        self.leak, self.restraint = 1.0 if activation is None else 0.0, restraint
 
     def forward(self, layer: Any, sums: Floats, n_samples: int) -> tuple[Floats, tuple[Any, ...]]:
         """The outputs for `sums` (rows × samples), and what `backward` needs."""
@@ -133,14 +137,22 @@ class Nodes:
                 (layer.variance, 1),
             )
         )
-        outputs, used = aligned(*sums.shape), np.empty((rows, 2), np.float32)
-        common = sums, _mask(n_samples), biases, leaks, self.tanh, mode
+        outputs, used = sums if self.tanh else step_array(*sums.shape), np.empty((rows, 2), np.float32)
+        common = (
+            sums,
+            _mask(n_samples),
+            biases,
+            leaks,
+            self.tanh,
+            mode,
+            self.restraint if mode == activations.RUNNING else 0.0,
+        )
         _by_rows(activations.activate, *common, self.eps, layer.momentum, means, variances, outputs, used)
         return outputs, (*common, outputs, used)
 
     def backward(self, kept: tuple[Any, ...], errors: Floats) -> tuple[Floats, Floats]:
         """The gradient of the sums, and (2 × rows) of the biases and leaks."""
-        passed, slopes = aligned(*errors.shape), np.empty((2, len(errors)), np.float32)
+        passed, slopes = step_array(*errors.shape), np.empty((2, len(errors)), np.float32)
         _by_rows(activations.pass_back, *kept, errors, passed, slopes)
         return passed, slopes
 
@@ -180,7 +192,7 @@ class FusedPass(torch.autograd.Function):
                 for slopes, needed in zip(both, of_nodes, strict=True)
             ]
         errors = errors.reshape(len(weights), -1, width)
-        passed = aligned(*values.shape) if of_inputs else _NOTHING
+        passed = step_array(*values.shape) if of_inputs else _NOTHING
         slopes = layer.edges.slopes(values, weights, errors, passed).reshape(shape)
         rare = None
         if of_rare:

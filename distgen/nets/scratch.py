@@ -1,10 +1,14 @@
-"""Arrays that lie in memory while they fit, and otherwise in a temporary file."""
+"""Working memory: arrays that spill to a temporary file, and arrays that each step takes over from the last."""
 
 import math
 import mmap
 import os
 import shutil
 import tempfile
+import weakref
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from pathlib import Path
 from typing import Any
 
@@ -15,6 +19,32 @@ from distgen.errors import DistgenError
 from distgen.ops.lanes import aligned
 from distgen.runtime import current_runtime
 from distgen.runtime.scratch import default_scratch
+
+_spares: ContextVar[dict[int, list[np.ndarray]] | None] = ContextVar("spares", default=None)
+_LEAST_RECYCLED = 1 << 16
+
+
+@contextmanager
+def recycling() -> Iterator[None]:
+    """Within the block `step_array` reuses memory. Fresh pages would take a fifth of a large step's time."""
+    token = _spares.set({})
+    try:
+        yield
+    finally:
+        _spares.reset(token)
+
+
+def step_array(*shape: int, dtype: Any = np.float32) -> np.ndarray:
+    """Like `aligned`, for an array of which the next step will want another."""
+    spares, size = _spares.get(), math.prod(shape)
+    if spares is None or size < _LEAST_RECYCLED:
+        return aligned(*shape, dtype=dtype)
+    free = spares.setdefault(size, [])
+    block = free.pop() if free else aligned(size)
+    # Every view keeps this array alive, so the block comes back only when the last of them has gone.
+    lent = np.frombuffer(block.data, dtype)
+    weakref.finalize(lent, free.append, block)
+    return lent.reshape(shape)
 
 
 def scratch_folder() -> Path:

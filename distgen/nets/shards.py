@@ -11,10 +11,10 @@ from numpy.typing import NDArray
 from distgen.data.genotypes import Genotypes
 from distgen.nets.batches import Batches, Rows, batch_slices, hash_arrays
 from distgen.nets.coding import ABSENT, Coding, swap_alleles
-from distgen.nets.scratch import Spillable, scratch_folder
+from distgen.nets.scratch import Spillable, scratch_folder, step_array
 from distgen.nets.threads import at_once, parts_for
 from distgen.ops import carriers, shards
-from distgen.ops.lanes import LANES, PER_WORD, aligned, padded
+from distgen.ops.lanes import LANES, PER_WORD, padded
 from distgen.ops.packed import Packed, packed_width
 from distgen.runtime import current_runtime
 
@@ -91,7 +91,7 @@ class Shards(Batches):
         words, lines = self._words.array, self._words.array.shape[1] // PER_WORD
         filled = np.arange(len(self))[rows] if rows.min() < 0 or rows.max() >= len(self) else rows
         filled = np.resize(filled, padded(len(rows))) if len(rows) % LANES else filled
-        batch = aligned(words.shape[1], len(filled), dtype=np.uint32)
+        batch = step_array(words.shape[1], len(filled), dtype=np.uint32)
         n_parts = parts_for(batch.size / 3000)
         cuts = [lines * part // n_parts * PER_WORD for part in range(n_parts + 1)]
         at_once(lambda part: shards.gather_words(words, filled, batch, *cuts[part : part + 2]), n_parts)

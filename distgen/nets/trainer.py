@@ -15,6 +15,7 @@ from distgen.nets.batches import Batches, Examples, hash_arrays
 from distgen.nets.checkpoints import Checkpoint
 from distgen.nets.network import Network, keep_models, load_models
 from distgen.nets.optimizer import Optimizer
+from distgen.nets.scratch import recycling
 from distgen.nets.search import Candidate, Record, leaders, reason_to_stop
 from distgen.nets.threads import torch_threads
 from distgen.runtime import current_runtime
@@ -112,7 +113,9 @@ def train(
     resumed_after, n_steps = run.epoch, -(-len(training.inputs) // schedule.batch_size)
     with torch_threads(network.torch_threads), current_runtime().stage("training") as advance:
         while run.running:
-            run.judge(run.learn(training), run.validate(validation), n_steps)
+            with recycling():
+                losses = run.learn(training), run.validate(validation)
+            run.judge(*losses, n_steps)
             if checkpoint:
                 checkpoint.write(*run.state())
             advance(1)
@@ -128,7 +131,7 @@ def train(
 def outputs_of(network: Network, inputs: Batches, covariates: np.ndarray) -> Tensor:
     """A trained network's outputs for all samples, in order: models × samples × outputs."""
     network.eval()
-    with torch.no_grad(), torch_threads(network.torch_threads):
+    with torch.no_grad(), torch_threads(network.torch_threads), recycling():
         batches = inputs.epoch(inputs.reading_size)
         return torch.cat([network(batch, torch.from_numpy(covariates[rows])) for rows, batch in batches], 1)
 

@@ -9,13 +9,14 @@ import numpy as np
 from numba import njit
 from numpy.polynomial import Polynomial
 
-from distgen.ops.lanes import LANES, load, spread, store, total, where_above
+from distgen.ops.lanes import LANES, load, root, spread, store, total, where_above
 from distgen.ops.sparse import Floats
 
 #: How a node is normalised: not at all, by its running statistics, or by those of the batch.
 NEVER, RUNNING, BATCH = range(3)
 _OPTIONS: Any = {"nogil": True, "cache": True, "error_model": "numpy"}
-_ONE = np.float32(1)
+_ZERO, _ONE = np.float32(0), np.float32(1)
+_NODES = 16
 
 
 def _lambert(depth: int) -> list[tuple[np.float32, ...]]:
@@ -50,6 +51,7 @@ def activate(
     leaks: Floats,
     tanh: bool,
     mode: int,
+    restraint: float,
     floor: float,
     momentum: float,
     means: Floats,
@@ -63,29 +65,43 @@ def activate(
 
     The activation is tanh, or else a rectifier with slope `leaks` below zero. `floor` is added to each variance.
     In `BATCH` mode the running `means` and `variances` move towards the batch's, by the share `momentum`.
+    A normalised value z ends as z / √(1 + `restraint` z²). With tanh, `outputs` may be `sums` itself.
     """
     width, count = sums.shape[1], mask.sum()
-    for node in range(first, last):
-        places, value = range(node * width, (node + 1) * width, LANES), spread(0)
-        for i, place in enumerate(places):
-            active = _activate(load(sums, place) + biases[node], tanh, leaks[node])
-            store(outputs, place, active)
-            value += active * load(mask, i * LANES)
-        mean, inverse = np.float32(0), _ONE
-        if mode == BATCH:
-            mean, value = total(value) / count, spread(0)
-            for i, place in enumerate(places):
-                deviation = (load(outputs, place) - mean) * load(mask, i * LANES)
-                value += deviation * deviation
-            squares = total(value)
-            inverse = _ONE / np.sqrt(squares / count + np.float32(floor))
-            means[node] += momentum * (mean - means[node])
-            variances[node] += momentum * (squares / max(count - _ONE, _ONE) - variances[node])
-        elif mode == RUNNING:
-            mean, inverse = means[node], _ONE / np.sqrt(variances[node] + np.float32(floor))
-        used[node, 0], used[node, 1] = mean, inverse
-        for i, place in enumerate(places):
-            store(outputs, place, (load(outputs, place) - mean) * inverse * load(mask, i * LANES))
+    # Each step waits for the one before, so each is taken for several nodes in a row, which overlap.
+    for low in range(first, last, _NODES):
+        nodes = range(np.uint64(low), np.uint64(min(low + _NODES, last)))
+        for node in nodes:
+            start, value = np.int64(node) * width, spread(0)
+            for lane in range(0, width, LANES):
+                active = _activate(load(sums, start + lane) + biases[node], tanh, leaks[node])
+                store(outputs, start + lane, active)
+                value += active * load(mask, lane)
+            used[node, 0], used[node, 1] = total(value) / count if mode == BATCH else _ZERO, _ONE
+        for node in nodes:
+            if mode == BATCH:
+                value = spread(0)
+                for lane in range(0, width, LANES):
+                    deviation = (load(outputs, np.int64(node) * width + lane) - used[node, 0]) * load(
+                        mask, lane
+                    )
+                    value += deviation * deviation
+                squares = total(value)
+                used[node, 1] = _ONE / np.sqrt(squares / count + np.float32(floor))
+                means[node] += np.float32(momentum) * (used[node, 0] - means[node])
+                variances[node] += np.float32(momentum) * (
+                    squares / max(count - _ONE, _ONE) - variances[node]
+                )
+            elif mode == RUNNING:
+                used[node, 0], used[node, 1] = (
+                    means[node],
+                    _ONE / np.sqrt(variances[node] + np.float32(floor)),
+                )
+        for node in nodes:
+            for lane in range(0, width, LANES):
+                place = np.int64(node) * width + lane
+                value = (load(outputs, place) - used[node, 0]) * used[node, 1] * load(mask, lane)
+                store(outputs, place, value / root(1 + restraint * value * value) if restraint else value)
 
 
 @njit(**_OPTIONS)
@@ -96,6 +112,7 @@ def pass_back(
     leaks: Floats,
     tanh: bool,
     mode: int,
+    restraint: float,
     outputs: Floats,
     used: Floats,
     errors: Floats,
@@ -118,6 +135,11 @@ def pass_back(
         for i, place in enumerate(places):
             output = load(outputs, place)
             error = (load(errors, place) - level - output * along) * inverse * load(mask, i * LANES)
+            if restraint:
+                left = where_above(
+                    1 - restraint * output * output, 1e-7, 1 - restraint * output * output, 1e-7
+                )
+                error, output = error * left * root(left), output / root(left)
             if tanh:
                 active = output * (_ONE / inverse) + used[node, 0]
                 error = error * (1 - active * active)

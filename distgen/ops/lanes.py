@@ -105,6 +105,37 @@ def total(typing: Any, value: Any) -> Any:
 
 
 @intrinsic
+def totals(typing: Any, first: Any, second: Any) -> Any:
+    """The `total` of each of two values, in little more than the time of one."""
+
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        def add(one: Any, other: Any, lows: list[int], gap: int) -> Any:
+            halves = (_pick(builder, one, other, [low + shift for low in lows]) for shift in (0, gap))
+            return builder.fadd(*halves, flags=("contract", "reassoc"))
+
+        for size in (32, 16):
+            values = [add(value, value, list(range(size)), size) for value in values]
+        both = add(*values, [*range(8), *range(16, 24)], 8)
+        for gap in (4, 2, 1):
+            both = builder.fadd(both, _pick(builder, both, both, [place ^ gap for place in range(16)]))
+        sums = [builder.extract_element(both, _INT(place)) for place in (0, 8)]
+        return context.make_tuple(builder, signature.return_type, sums)
+
+    return types.UniTuple(types.float32, 2)(lanes, lanes), emit
+
+
+@intrinsic
+def root(typing: Any, value: Any) -> Any:
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        kind = ir.FunctionType(_FLOATS, [_FLOATS])
+        return builder.call(
+            cgutils.get_or_insert_function(builder.module, kind, f"llvm.sqrt.v{LANES}f32"), values
+        )
+
+    return lanes(lanes), emit
+
+
+@intrinsic
 def where_above(typing: Any, value: Any, bound: Any, above: Any, otherwise: Any) -> Any:
     def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         left, right, *choices = _as_lanes(context, builder, signature.args, values)
@@ -119,10 +150,20 @@ def decode(typing: Any, words: Any, offset: Any, slot: Any, centre: Any) -> Any:
 
     def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         loaded = builder.load(_pointer(context, builder, words, values[0], values[1], _WORDS), align=4)
-        three = _repeat(builder, _INT(3))
-        counts = builder.and_(builder.lshr(loaded, _repeat(builder, builder.shl(values[2], _INT(1)))), three)
-        centred = builder.fsub(builder.sitofp(counts, _FLOATS), _repeat(builder, values[3]))
-        return builder.select(builder.icmp_unsigned("!=", counts, three), centred, _FLOATS(None))
+        kind = ir.FunctionType(_WORDS, [_WORDS] * 3)
+        rotate = cgutils.get_or_insert_function(builder.module, kind, f"llvm.fshl.v{LANES}i32")
+        # At the top of the mantissa of 4.0 the two bits add their count to it, with no conversion.
+        turned = builder.call(
+            rotate, [loaded, loaded, _repeat(builder, builder.sub(_INT(21), builder.shl(values[2], _INT(1))))]
+        )
+        bits = builder.or_(
+            builder.and_(turned, _repeat(builder, _INT(3 << 21))), _repeat(builder, _INT(0x40800000))
+        )
+        counts, single = builder.bitcast(bits, _FLOATS), ir.FloatType()
+        centred = builder.fsub(counts, _repeat(builder, builder.fadd(values[3], single(4))))
+        return builder.select(
+            builder.fcmp_ordered("<", counts, _repeat(builder, single(7))), centred, _FLOATS(None)
+        )
 
     return lanes(words, types.int64, types.int32, types.float32), emit
 

@@ -7,18 +7,26 @@ Genotypes come as `words`: row w holds, for each sample, the counts on edges 16w
 sorted `keys`, which `distgen.ops.carriers` describes.
 """
 
+from itertools import pairwise
+
 import numpy as np
 from numba import njit
 from numpy.typing import NDArray
 
-from distgen.ops.lanes import LANES, decode, load, spread, store, total
+from distgen.ops.lanes import LANES, decode, load, spread, store, total, totals
 
 Floats = NDArray[np.float32]
 Words = NDArray[np.uint32]
 Indices = NDArray[np.int64]
 
-#: The edges that are decoded at once for all models: few enough to stay in the fastest cache.
-TILE = 64
+
+def groups_of(n_models: int) -> list[tuple[int, ...]]:
+    """The models in fours, a two and a one. A group shares the decoding, and its sums fit in the registers.
+
+    A tuple's length is part of its type, so each size of group is compiled with no branch left in it.
+    """
+    cuts = [*range(0, n_models - n_models % 4, 4), n_models - n_models % 4, n_models - n_models % 2, n_models]
+    return [tuple(range(low, high)) for low, high in pairwise(cuts) if low < high]
 
 
 @njit(nogil=True, cache=True)
@@ -29,33 +37,30 @@ def sum_calls(
     scales: Floats,
     weights: Floats,
     sums: Floats,
-    tile: Floats,
+    group: tuple[int, ...],
     first: int,
     last: int,
 ) -> None:
-    """Set `sums` (models × nodes × samples) from `weights` (models × edges) on standardised counts."""
-    n_models, n_nodes, width = sums.shape
-    for lane in range(0, width, LANES):
-        for node in range(first, last):
-            begin, end = starts[node], starts[node + 1]
-            if n_models == 1:
-                value = spread(0)
-                for e in range(np.uint64(begin), np.uint64(end)):
-                    counts = decode(words, np.int64(e >> 4) * width + lane, e & 15, centres[e])
-                    value += counts * (scales[e] * weights[0, e])
-                store(sums, node * width + lane, value)
-                continue
-            for low in range(begin, max(end, begin + 1), TILE):
-                edges = range(np.uint64(low), np.uint64(min(low + TILE, end)))
-                for i, e in enumerate(edges):
-                    counts = decode(words, np.int64(e >> 4) * width + lane, e & 15, centres[e])
-                    store(tile, i * LANES, counts * scales[e])
-                for model in range(n_models):
-                    place = (model * n_nodes + node) * width + lane
-                    value = spread(0) if low == begin else load(sums, place)
-                    for i, e in enumerate(edges):
-                        value += load(tile, i * LANES) * weights[model, e]
-                    store(sums, place, value)
+    """Set a group's `sums` (models × nodes × samples) from `weights` (models × edges) on standardised counts."""
+    _, n_nodes, width = sums.shape
+    size, w, stride = len(group), weights[group[0] :], n_nodes * width
+    for node in range(first, last):
+        for lane in range(0, width, LANES):
+            a = b = c = d = spread(0)
+            for e in range(np.uint64(starts[node]), np.uint64(starts[node + 1])):
+                counts, scale = decode(words, np.int64(e >> 4) * width + lane, e & 15, centres[e]), scales[e]
+                a += counts * (scale * w[0, e])
+                if size > 1:
+                    b += counts * (scale * w[1, e])
+                if size > 2:
+                    c, d = c + counts * (scale * w[2, e]), d + counts * (scale * w[3, e])
+            place = group[0] * stride + node * width + lane
+            store(sums, place, a)
+            if size > 1:
+                store(sums, place + stride, b)
+            if size > 2:
+                store(sums, place + 2 * stride, c)
+                store(sums, place + 3 * stride, d)
 
 
 @njit(nogil=True, cache=True)
@@ -66,18 +71,26 @@ def slopes_of_calls(
     scales: Floats,
     errors: Floats,
     slopes: Floats,
+    group: tuple[int, ...],
     first: int,
     last: int,
 ) -> None:
-    """Set `slopes`, the gradient of `sum_calls`' weights, from `errors`, that of its sums."""
-    n_models, n_nodes, width = errors.shape
-    for lane in range(0, width, LANES):
-        for node in range(first, last):
+    """Set a group's `slopes`, the gradient of `sum_calls`' weights, from `errors`, that of its sums."""
+    _, n_nodes, width = errors.shape
+    size, out, stride = len(group), slopes[group[0] :], n_nodes * width
+    for node in range(first, last):
+        for lane in range(0, width, LANES):
+            place = group[0] * stride + node * width + lane
+            a = b = c = d = load(errors, place)
+            if size > 1:
+                b = load(errors, place + stride)
+            if size > 2:
+                c, d = load(errors, place + 2 * stride), load(errors, place + 3 * stride)
             for e in range(np.uint64(starts[node]), np.uint64(starts[node + 1])):
                 counts, scale = decode(words, np.int64(e >> 4) * width + lane, e & 15, centres[e]), scales[e]
-                for model in range(n_models):
-                    slope = scale * total(counts * load(errors, (model * n_nodes + node) * width + lane))
-                    slopes[model, e] = slopes[model, e] + slope if lane else slope
+                found = totals(counts * a, counts * b) + totals(counts * c, counts * d)
+                for model in range(size):
+                    out[model, e] = out[model, e] + scale * found[model] if lane else scale * found[model]
 
 
 @njit(nogil=True, cache=True)

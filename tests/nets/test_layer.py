@@ -59,6 +59,8 @@ def assert_matches_dense(layer, inputs, values, activation, statistics):
             for one, mean, variance in zip(active, *statistics, strict=True)
         ]
     )
+    if not layer.training and layer.nodes.restraint:
+        expected = expected / (1 + expected**2 / 64).sqrt()
     layer.zero_grad()
     found = layer(inputs)
     errors = torch.randn(found.shape, generator=torch.Generator().manual_seed(2))
@@ -83,11 +85,16 @@ def every_thread(monkeypatch):
 
 @pytest.mark.parametrize(
     ("activation", "models", "channels", "size"),
-    [("tanh", 1, 1, 64), ("tanh", 3, 2, 100), ("relu", 1, 2, 50), ("prelu", 2, 1, 64), (None, 1, 1, 140)],
+    [("tanh", 1, 1, 64), ("tanh", 7, 1, 100), ("relu", 2, 2, 50), ("prelu", 2, 1, 64), (None, 1, 1, 140)],
 )
 def test_genotypes_give_the_dense_outputs_and_gradients(activation, models, channels, size, every_thread):
     dosages, p, source, target = study()
-    options = {"models": models, "channels": channels, "activation": activation}
+    options = {
+        "models": models,
+        "channels": channels,
+        "activation": activation,
+        "batch_size": 64 if models > 1 else None,
+    }
     layer = randomized(
         SparseLayer(source, target, N_VARIANTS, N_GENES, coding=Coding.standardized(p), **options)
     )
