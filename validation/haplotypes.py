@@ -51,7 +51,7 @@ def smooth_and_nonlinear(calls, positions, random):
     return standardized(np.sin(1.5 * first) + 0.7 * np.abs(second) + 0.4 * first * np.tanh(second))
 
 
-def one_variant(calls, positions, random):
+def one_variant(calls, random):
     common = np.flatnonzero(np.abs(calls.mean(axis=1) - 1) < 0.8)
     return standardized(calls[random.choice(common)])
 

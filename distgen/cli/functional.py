@@ -5,17 +5,12 @@ from typing import Annotated
 
 import distgen
 from distgen.cli.command import command_line
-from distgen.cli.options import DesignOptions, Filters, Geno, Group, RunOptions, Time, TraitOptions, option
+from distgen.cli.networks import NetworkRun, TrainingOptions
+from distgen.cli.options import DesignOptions, Filters, Geno, Group, Time, TraitOptions, option
 from distgen.cli.printing import print_run
 from distgen.errors import DistgenError
 
 _Several = list[str] | None
-
-
-@dataclass
-class NetworkRun(RunOptions):
-    test: Annotated[float | None, option("Held-out people", "FRACTION", "By default 0.2.")] = None  # type: ignore[assignment]
-    validation: Annotated[float | None, option("Held-out people", "FRACTION", "By default 0.2.")] = None
 
 
 @dataclass
@@ -30,20 +25,15 @@ class RegionOptions(Group):
 
 
 @dataclass
-class DenseOptions(Group):
+class DenseOptions(TrainingOptions):
     layers: Annotated[str, option("Model", "SIZES", "Knots or units of the hidden layers. 0 is linear.")] = (
         "100,50"
     )
     activation: Annotated[str, option("Model", "silu|relu|tanh|sigmoid", "Of the hidden layers.")] = "silu"
     output_knots: Annotated[int, option("Model", "N", "For a curve, or each side of a matrix.")] = 10
     lr: Annotated[float | None, option("Training", "RATE", "By default 0.005.")] = None
-    epochs: Annotated[int, option("Training", "N", "The most passes over the training people.")] = 300
-    batch_size: Annotated[int | None, option("Training", "N", "By default 32 to 512, by sample size.")] = None
-    patience: Annotated[int, option("Training", "N", "Stop after so many epochs without a gain.")] = 10
-    optimizer: Annotated[str, option("Training", "adam|adadelta", "How to step.")] = "adam"
-    class_weights: Annotated[
-        bool, option("Training", None, "Make every class weigh the same.", "--class-weights")
-    ] = False
+    batch_size: Annotated[int | None, option("Training", "N", "By default 32 to 512.")] = None  # type: ignore[assignment]
+    class_weights: Annotated[bool, option("Training", None, "Make every class weigh the same.")] = False
 
 
 def fnn(

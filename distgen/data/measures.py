@@ -106,9 +106,14 @@ def read_curves(
     )
     padded = np.full((2, rows.n_people, slot.max() + 1), np.nan)
     padded[:, person, slot] = values[kept], times[kept]
-    untimed = np.count_nonzero((rows.person >= 0) & np.isnan(times) & ~np.isnan(values))
-    notes = (f"{untimed:,} measurements of {table.name} lack their {clock}, and are left out.",) * bool(
-        untimed
+    counts = {
+        f"lack their {clock}, and are left out": np.sum(
+            (rows.person >= 0) & np.isnan(times) & ~np.isnan(values)
+        ),
+        f"repeat a person's {clock}, and are all used": np.sum(np.diff(padded[1]) == 0),
+    }
+    notes = tuple(
+        f"{table.name}: {count:,} of its measurements {what}." for what, count in counts.items() if count
     )
     measures = Measures(padded[0], (clock,), times=padded[1])
     return Trait(name or "", "curve", _means(padded[0]), measures=measures), rows.record, notes
@@ -140,7 +145,7 @@ def read_matrices(
             arrays = np.load(content, allow_pickle=False)
         values, ids = np.asarray(arrays["values"]).astype(np.float32), np.asarray(arrays["samples"])
     except (KeyError, ValueError, TypeError, IndexError, EOFError, BadZipFile):
-        values = ids = np.empty(0)
+        values = ids = np.empty(0, np.float32)
     if values.ndim != 3 or min(values.shape) < 2 or ids.shape not in ((len(values),), (len(values), 2)):
         raise DistgenError(
             f"{name} needs the arrays `values` (people × rows × columns, at least 2 of each) and `samples` (IIDs, or "

@@ -56,13 +56,14 @@ def read_phenotypes(
         raise DistgenError(
             "--time names a column of a long table, with a row for each measurement. Give one as --pheno."
         )
+    reader = SampleTable if time is None else LongTable
     if is_array(pheno):
         if trait is not None:
             raise DistgenError("--trait chooses a column of a table, and --pheno is an array. Leave it out.")
         found.trait, record = read_matrices(pheno, people, na)
         found.records.append(record)
     elif pheno is not None:
-        table = (SampleTable if time is None else LongTable)(pheno, "--pheno", people, unnamed="PHENO")
+        table = reader(pheno, "--pheno", people, unnamed="PHENO")
         names, chosen = list(table.columns), several_traits(table, trait)
         if time is not None:
             found.trait, record, found.notes = read_curves(table, chosen, time, na)
@@ -91,7 +92,7 @@ def read_phenotypes(
             tables.append(origin[0])
         else:
             number = 1 + sum(len(table.columns) for table in tables)
-            tables.append(SampleTable(source, "--covar", people, unnamed="COVAR", first_number=number))
+            tables.append(reader(source, "--covar", people, unnamed="COVAR", first_number=number))
     if patterns and not tables:
         if origin is None:
             raise DistgenError("--covar-name chooses columns of a table. Give one with --covar or --pheno.")

@@ -64,7 +64,14 @@ def parse_regions(option: Any) -> pd.DataFrame:
             start, end = (int(re.sub(r"\D", "", found[i])) for i in (2, 4)) if found[2] else (1, _LAST_BASE)
             if start > end:
                 raise DistgenError(f"--region {item} ends before it starts. Give the lower position first.")
-            rows.append((f"{chromosome}:{start}-{end}" if found[2] else chromosome, chromosome, start, end))
+            rows.append(
+                (
+                    f"{chromosome}:{start}-{end}" if found[2] else f"chromosome {chromosome}",
+                    chromosome,
+                    start,
+                    end,
+                )
+            )
     return pd.DataFrame(rows, columns=["name", "chromosome", "start", "end"]).drop_duplicates()
 
 

@@ -72,7 +72,7 @@ class Layout:
                 )
         return cls(trait.kind, names, list(trait.measures.shape), span, mean.tolist(), sd.tolist())
 
-    def observed(self, trait: Trait) -> Array:
+    def observed(self, trait: Trait) -> np.ndarray:
         """People × cells, or × their measurements in order of time, with NaN where there is none."""
         assert trait.measures is not None
         values, names, shape = trait.measures.values, trait.measures.names, trait.measures.shape

@@ -6,6 +6,7 @@ import numpy as np
 
 from distgen.data.cohort import Cohort
 from distgen.data.genotypes.opening import gennet_folder_at
+from distgen.data.measures import is_array
 from distgen.data.tables import Table
 from distgen.data.values import names_in
 from distgen.errors import DistgenError
@@ -32,7 +33,8 @@ def cohort_for(model: Estimator, genotypes: Any = None, **options: Any) -> Cohor
     codes = [f"{name}={code}" for name, declared in design.missing_codes.items() for code in declared]
     options["na"] = [*names_in(options.get("na")), *codes]
     name, pheno, chosen = model.inputs_.trait, options.get("pheno"), options.get("trait") is not None
-    if pheno is not None and not chosen and any(name in row for row in Table(pheno, "--pheno").head[:1]):
+    header = [] if pheno is None or chosen or is_array(pheno) else Table(pheno, "--pheno").head[:1]
+    if any(name in row for row in header):
         options["trait"] = name
     cohort = Cohort(genotypes, covar_name=design.columns, categorical=design.categorical, **options)
     if pheno is None and not chosen and cohort.trait and cohort.trait.name != name:

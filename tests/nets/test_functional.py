@@ -185,7 +185,7 @@ def test_two_genes_from_the_command_line_to_new_predictions(command, files, tmp_
         (("--region", "1:2000-1000"), "ends before it starts"),
         (("--region", "1:1000"), "Give CHR:FROM-TO"),
         (("--region", "1:1-5"), "1:1-5 holds no variant"),
-        (("--gene", "FAR"), "FAR is on chromosome 7"),
+        (("--gene", "FAR"), "no chromosome 7"),
         (("--gene", "ONE"), "ONE has one usable variant"),
         (("--gene", "TIED"), "TIED has 3 variants, all at one position"),
         (("--gene", "tied"), "no gene 'tied'. Give --gene one of its names, such as 'TIED'"),

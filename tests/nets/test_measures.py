@@ -122,7 +122,8 @@ def test_a_long_table_in_any_order_with_a_covariate_on_first_rows_alone():
     other = cohort(pd.concat([typed, untimed]), covar_name="sex", **CURVE)
     np.testing.assert_array_equal(other.trait.measures.values, clean.trait.measures.values)
     assert other.covariates.equals(clean.covariates) and clean.covariates["sex"].tolist() == [0, 1] * (N // 2)
-    assert other.notes == ("1 measurements of The --pheno table lack their age, and are left out.",)
+    assert other.notes == ("The --pheno table: 1 of its measurements lack their age, and are left out.",)
+    assert "2 of its measurements repeat" in cohort(pd.concat([LONG, LONG[:2]]), **CURVE).notes[0]
 
 
 @pytest.mark.parametrize(
@@ -198,5 +199,15 @@ def test_matrices_joined_by_id(tmp_path):
     }
     assert np.mean((arrays["values"] - truth[6:])[arrays["sets"] == "test"] ** 2) < 0.02
     np.testing.assert_allclose(rows["observed"], np.nanmean(images[6:], axis=(1, 2)), atol=1e-5)
+    run(
+        "predict",
+        tmp_path / "run",
+        tmp_path / "geno",
+        "--pheno",
+        tmp_path / "scans.npz",
+        "--out",
+        tmp_path / "new",
+    )
+    assert read(tmp_path / "new")[0]["metrics"]["new"]["mse"] == pytest.approx(0.25, abs=0.04)
     predicted = dg.load(tmp_path / "run").predict(cohort())
     np.testing.assert_allclose(predicted[2, 5][6:], arrays["values"][:, 2, 5], atol=1e-5)

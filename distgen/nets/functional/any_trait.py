@@ -39,9 +39,11 @@ class AnyTraitNetwork(NetworkEstimator):
         if layout is None:
             return super().predict(people, match=match)
         values, times = self.apply(people, match=match).values, layout.times_of(people)
+        if layout.shape:
+            cells = pd.MultiIndex.from_product(list(map(range, layout.shape)), names=["row", "column"])
+            return pd.DataFrame(values, people.samples, cells)
         if times is None:
-            cells = pd.MultiIndex.from_product(list(map(range, layout.shape)) or [[]])
-            return pd.DataFrame(values, people.samples, layout.names or cells.set_names(["row", "column"]))
+            return pd.DataFrame(values, people.samples, layout.names)
         if at is not None or not (people.trait and people.trait.kind == "curve"):
             return pd.DataFrame(values, people.samples, pd.Index(times[0], name="time"))
         person, slot = np.nonzero(~np.isnan(times))

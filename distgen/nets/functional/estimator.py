@@ -4,7 +4,7 @@ import os
 from abc import abstractmethod
 from collections.abc import Iterator, Sequence
 from numbers import Integral, Real
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 import pandas as pd
@@ -45,7 +45,7 @@ class RegionNetwork(AnyTraitNetwork):
         regions_: Their `rows` are those of `inputs_.variants`.
     """
 
-    written_tables = ("importance",)
+    written_tables: ClassVar[tuple[str, ...]] = ("importance",)
 
     region: str | Sequence[str] | None
     gene: str | Sequence[str] | None
@@ -102,7 +102,7 @@ class RegionNetwork(AnyTraitNetwork):
         if self.genes is not None:
             # `narrow` leaves its genes for the fit that follows, since a gene file can be large.
             key = repr((id(self.genes), self.gene, cohort.build))
-            genes = vars(self).pop("_genes_read", {}).get(key)
+            genes = getattr(self, "_genes_read", {}).get(key)
             genes = gene_regions(self.genes, self.gene, build=cohort.build) if genes is None else genes
             self._genes_read, table = {key: genes} if listed else {}, pd.concat([table, genes])
         if table.empty:
@@ -295,7 +295,7 @@ def _why_empty(region: Region, variants: pd.DataFrame, listed: bool) -> str:
         )
     if positions.empty:
         return (
-            f"{region.name} is on chromosome {region.chromosome}, and the genotypes have "
+            f"{region.name} holds no variant: the genotypes have no chromosome {region.chromosome}, only "
             f"{examples(variants['chromosome'].unique(), 25)}. Give --region CHR:FROM-TO, or --gene with --genes."
         )
     return (

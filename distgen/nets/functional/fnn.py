@@ -1,6 +1,8 @@
 """The functional neural network."""
 
 from collections.abc import Sequence
+from numbers import Real
+from typing import ClassVar
 
 import numpy as np
 import pandas as pd
@@ -49,7 +51,7 @@ class FNN(RegionNetwork):
     kind = "fnn"
     title = "Functional neural network"
     penalty_name = "lambda"
-    written_tables = ("importance", "effects")
+    written_tables: ClassVar[tuple[str, ...]] = ("importance", "effects")
 
     def __init__(
         self,
@@ -95,7 +97,8 @@ class FNN(RegionNetwork):
                 "More than 512 knots lose the roughness to rounding. Lower --knots or --layers."
             )
         strengths_in("--penalty", self.penalty)
-        strengths_in("--ridge", self.ridge)
+        if self.ridge is not None and not (isinstance(self.ridge, Real) and 1e-30 <= self.ridge <= 1e6):
+            raise DistgenError(f"--ridge must be a number above 0, such as 0.0001, not {self.ridge!r}.")
 
     def _modes(self, knots: int) -> Modes:
         return modes_of(Basis(self.basis, int(knots), self.order))
@@ -106,11 +109,12 @@ class FNN(RegionNetwork):
         for region in self.regions_:
             places = positions[region.rows] if self.spacing == "position" else np.arange(len(region.rows))
             if (distinct := len(np.unique(places))) < FEWEST_POSITIONS:
-                many = len(places) > 1
                 raise DistgenError(
-                    f"{region.name} has {f'{len(places):,} variants, all at one position' if many else 'one usable variant'}"
-                    f", and a function needs two positions. {'Pass --spacing rank, w' if many else 'W'}iden it "
-                    "with --flank, or use nn."
+                    f"{region.name} has {len(places):,} variants, all at one position, and a function needs two "
+                    "positions. Pass --spacing rank, or use nn."
+                    if len(places) > 1
+                    else f"{region.name} has one usable variant, and a function needs two. Widen it with --flank, "
+                    "or use nn."
                 )
             modes, t = (
                 self._modes(self.knots or min(100, 2 * distinct)),
@@ -144,7 +148,7 @@ class FNN(RegionNetwork):
         return np.split(slopes, np.cumsum([modes.basis.size for modes, *_ in self._functions])[:-1], axis=-1)
 
     def _by_variant(self, slopes: Array) -> Array:
-        found = np.zeros((*slopes.shape[:-1], len(self._variants)), np.float32)
+        found = np.zeros((*slopes.shape[:-1], len(self._variants)), slopes.dtype)
         for region, (*_, integrals), block in zip(
             self.regions_, self._functions, self._blocks(slopes), strict=True
         ):

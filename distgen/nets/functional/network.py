@@ -75,7 +75,7 @@ class Layer(nn.Module):
         """`variances` (models × inputs) is about what the layer will read. Without `random` it is the last."""
         super().__init__()
         shrink = _shrinkage(penalties, np.add.outer(reads.roughness, writes.roughness))
-        passed = np.einsum("mi,mij->mj", variances, shrink**2) + 1e-12
+        passed = np.einsum("mi,mij->mj", variances, shrink**2) + 1e-8
         gain = np.sqrt(writes.energy / passed.sum(axis=1))[:, None, None] / _UNIT
         #: How the variance of what it writes is shared out.
         self.variances = passed * writes.energy / passed.sum(axis=1, keepdims=True)

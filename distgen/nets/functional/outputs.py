@@ -63,7 +63,8 @@ class MatrixOutcome(VectorOutcome):
         )
 
     def readouts(self) -> tuple[list[str], Array]:
-        return ["the matrix's mean"], np.kron(self._down.mean(0), self._across.mean(0))[None] * self.layout.sd
+        weights = torch.kron(self._down.mean(0), self._across.mean(0)).numpy()
+        return ["the matrix's mean"], weights[None] * self.layout.sd
 
     def _cells(self, outputs: Tensor) -> Tensor:
         coefficients = outputs.unflatten(-1, (self._down.shape[1], -1))
