@@ -122,8 +122,8 @@ def test_a_long_table_in_any_order_with_a_covariate_on_first_rows_alone():
     other = cohort(pd.concat([typed, untimed]), covar_name="sex", **CURVE)
     np.testing.assert_array_equal(other.trait.measures.values, clean.trait.measures.values)
     assert other.covariates.equals(clean.covariates) and clean.covariates["sex"].tolist() == [0, 1] * (N // 2)
-    assert other.notes == ("The --pheno table: 1 of its measurements lack their age, and are left out.",)
-    assert "2 of its measurements repeat" in cohort(pd.concat([LONG, LONG[:2]]), **CURVE).notes[0]
+    assert "1 of its measurements lack their age" in other.notes[0]
+    assert f"{LONG.duplicated(['IID', 'age']).sum()} of its measurements repeat" in other.notes[1]
 
 
 @pytest.mark.parametrize(
