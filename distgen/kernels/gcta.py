@@ -101,7 +101,7 @@ def fingerprint(file: GctaFile) -> str:
     """A hash of the kernel's entries."""
 
     def digest(start: int) -> bytes:
-        return xxhash.xxh3_64_digest(file.read_rows(start, min(start + _CHUNK_ROWS, file.n_samples)))
+        return xxhash.xxh3_64_digest(file.read_rows(start, min(start + _CHUNK_ROWS, file.n_samples)).data)
 
     parts = current_runtime().map(digest, range(0, file.n_samples, _CHUNK_ROWS))
     return xxhash.xxh3_128_hexdigest(b"".join(parts))

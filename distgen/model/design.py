@@ -113,7 +113,8 @@ class Design:
 
     @classmethod
     def from_dict(cls, saved: dict[str, Any]) -> Self:
-        return cls(**saved | {"terms": [(name, level) for name, level in saved["terms"]]})
+        terms = [(name, level) for name, level in saved["terms"]]
+        return cls(terms, saved["levels"], saved["dropped"], saved["missing_codes"])
 
     def _require_columns(self, covariates: pd.DataFrame) -> None:
         if absent := [name for name in self.columns if name not in covariates.columns]:

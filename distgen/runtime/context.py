@@ -63,7 +63,9 @@ class Runtime:
         budget = None if memory is None else parse_memory(memory)
         self.threads, self.memory = threads or CPU_COUNT, default_memory() if budget is None else budget
         # Absolute, since workers have folders of their own.
-        self.scratch = scratch and (str(scratch) if "://" in str(scratch) else os.path.realpath(scratch))
+        self.scratch = (
+            (str(scratch) if "://" in str(scratch) else os.path.realpath(scratch)) if scratch else None
+        )
         self.progress = progress
         #: The connection, while the block is open.
         self.cluster: Cluster | None = None
@@ -168,7 +170,7 @@ class Runtime:
 
     def scratch_folder(self, key: str) -> Scratch:
         """The scratch folder of the work that `key` names. The open `job` removes it."""
-        folder, folders = Scratch(self.scratch or None, key), _job_scratch.get()
+        folder, folders = Scratch(self.scratch, key), _job_scratch.get()
         if folders is not None:
             folders.add(folder)
         return folder

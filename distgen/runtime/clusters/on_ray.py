@@ -33,7 +33,7 @@ class RayCluster(Cluster):
         import ray
         from ray.util.dask import ray_dask_get
 
-        graph = {("task", index): (call,) for index, call in enumerate(calls)}
+        graph = {f"task-{index}": (call,) for index, call in enumerate(calls)}
         # Open actors hold the job's cores, and are idle meanwhile.
         options = {"num_cpus": 0 if self._open_hosts else 1, "max_retries": RETRIES}
         limit = sum(worker.threads for worker in self.workers)
@@ -99,10 +99,12 @@ class _Actors(Hosts):
     def __init__(self, workers: list[Worker], siblings: set["_Actors"]) -> None:
         import ray
 
-        host: Any = ray.remote(max_restarts=RETRIES, max_task_retries=RETRIES, max_concurrency=2)(_Host)
+        host: Any = ray.remote(max_restarts=RETRIES, max_task_retries=RETRIES)(_Host)
         self._siblings = siblings
         self._actors = [
-            host.options(num_cpus=0 if siblings else worker.threads, scheduling_strategy="SPREAD").remote()
+            host.options(
+                num_cpus=0 if siblings else worker.threads, scheduling_strategy="SPREAD", max_concurrency=2
+            ).remote()
             for worker in workers
         ]
 
@@ -111,7 +113,7 @@ class _Actors(Hosts):
 
         with _explained():
             pending = {self._actors[number].run.remote(call): number for number, call in calls.items()}
-            results = {}
+            results: dict[int, Any] = {}
             while pending:
                 ready, _ = ray.wait(list(pending), timeout=_PATIENCE_SECONDS)
                 results |= {pending.pop(reference): ray.get(reference) for reference in ready}

@@ -7,13 +7,14 @@ import tempfile
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
+from typing import Any
 from unittest.mock import patch
 
 from distgen.errors import ClusterError
 
 # Where this file exists, Ray does not ask cloud metadata addresses where it runs.
 _BOOTSTRAP_FILE = "ray_bootstrap_config.yaml"
-_QUIET = {"logging_level": logging.ERROR, "log_to_driver": False}
+_QUIET: dict[str, Any] = {"logging_level": logging.ERROR, "log_to_driver": False}
 
 
 @contextmanager
