@@ -1,5 +1,6 @@
 """The tables and plots of a comparison of models."""
 
+import math
 from typing import Any
 
 from distgen.report.figures import FAINT, INK, MARK, Plot, drawing, shortened
@@ -14,23 +15,28 @@ def comparison_sections(summary: Summary) -> dict[str, Section]:
     """In the order in which they are shown."""
     rows, metrics = summary["comparison"], _metrics(summary)
     names = [METRIC_NAMES[metric] for metric in metrics]
-    deltas = [f"Δ {name}" for name in names]
+    deltas, decimals = [f"Δ {name}" for name in names], _decimals(summary)
     pairs: dict[str, list[str]] = {}
     for item in summary["differences"]:
         if item["against"] != BASELINE:
-            pairs.setdefault(f"{item['model']} − {item['against']}", []).append(_difference(item, "delta"))
+            pairs.setdefault(f"{item['model']} − {item['against']}", []).append(
+                _difference(item, "delta", decimals[item["metric"]])
+            )
     found = {
         "test": Section(
             f"Test set, {summary['sets']['test']:,} people",
             ["model", *names],
-            [[row["model"], *(_estimate(row, f"test_{metric}") for metric in metrics)] for row in rows],
+            [
+                [row["model"], *(_estimate(row, f"test_{metric}", decimals[metric]) for metric in metrics)]
+                for row in rows
+            ],
             _test_notes(summary),
         ),
         "gain": Section(
             "Each model less the covariates alone",
             ["model", *deltas],
             [
-                [row["model"], *(_difference(row, f"delta_{metric}") for metric in metrics)]
+                [row["model"], *(_difference(row, f"delta_{metric}", decimals[metric]) for metric in metrics)]
                 for row in rows[1:]
             ],
             [
@@ -67,10 +73,12 @@ def comparison_sections(summary: Summary) -> dict[str, Section]:
 def comparison_plots(summary: Summary) -> dict[str, list[Plot]]:
     """For the sections of the same names."""
     rows, metrics = summary["comparison"], _metrics(summary)
-    # Every R² is the same linear function of its MSE, and a model without covariates has no correlation.
+    # R² only rescales the MSE, so each section plots one of the two.
     return {
         "test": [_plot(rows, metric, "test") for metric in metrics[:2]],
-        "gain": [_plot(rows[1:], metric, "delta") for metric in metrics if metric != "correlation"],
+        "gain": [
+            _plot(rows[1:], metric, "delta") for metric in metrics if metric not in ("mse", "correlation")
+        ],
     }
 
 
@@ -104,22 +112,34 @@ def _metrics(summary: Summary) -> list[str]:
     return list(dict.fromkeys(item["metric"] for item in summary["differences"]))
 
 
-def _estimate(row: dict[str, Any], key: str) -> str:
-    low, high = row[f"{key}_low"], row[f"{key}_high"]
-    return number(row[key]) + ("" if low is None else f" ({low:#.3g}, {high:#.3g})")
+def _decimals(summary: Summary) -> dict[str, int]:
+    """For each metric. The MSE is in the trait's units, and gets five digits at the covariates' level."""
+    found = dict.fromkeys(_metrics(summary), 4)
+    if mse := summary["comparison"][0].get("test_mse"):
+        found["mse"] = max(0, 4 - math.floor(math.log10(mse)))
+    return found
 
 
-def _difference(row: dict[str, Any], key: str) -> str:
-    low, high = row[f"{key}_low"], row[f"{key}_high"]
-    return _estimate(row, key) + ("*" if low is not None and (low > 0 or high < 0) else " ")
+def _estimate(row: dict[str, Any], key: str, decimals: int) -> str:
+    value, low, high = (
+        None if row[name] is None else f"{row[name]:z.{decimals}f}"
+        for name in (key, f"{key}_low", f"{key}_high")
+    )
+    return (value or "–") + (f" ({low}, {high})" if low else "")
+
+
+def _difference(row: dict[str, Any], key: str, decimals: int) -> str:
+    # As shown, so that two models that differ by rounding alone earn no star.
+    low, high = (round(row[f"{key}_{end}"] or 0, decimals) for end in ("low", "high"))
+    return _estimate(row, key, decimals) + ("*" if low > 0 or high < 0 else " ")
 
 
 def _test_notes(summary: Summary) -> list[str]:
     drawn = summary["bootstrap"]
-    units = f"{drawn['families']:,} families (by FID)" if drawn["unit"] == "families" else "people"
+    units = f"set's {drawn['families']:,} families (by FID)" if drawn["unit"] == "families" else "people"
     notes = [
-        f"In brackets, 95% intervals from {drawn['resamples']:,} resamples of the test {units}. They leave out "
-        "the chance in training.",
+        f"In brackets, 95% intervals from {drawn['resamples']:,} resamples of the test {units}. They hold for "
+        "these fitted models: another training set or seed would add to them.",
         "Every model includes the covariates."
         if summary["covariates"]
         else "There are no covariates, so that row predicts the training mean for everybody.",

@@ -88,7 +88,7 @@ def blaming(name: str) -> Iterator[None]:
 
 def _unfit(cohort: Cohort, settings: dict[str, Any]) -> dict[str, str]:
     """Why each model that lacks what it needs cannot run."""
-    reasons = {}
+    reasons: dict[str, str] = {}
     if cohort.features is not None:
         reasons |= dict.fromkeys(("knn", "gblup"), "does not read --features")
     elif cohort.require_trait().kind == "multiclass":

@@ -60,10 +60,10 @@ def test_every_model_sees_the_same_variants_and_test_people(printed):
     assert table["train_n"].tolist() == [480] * 3 + [360] * 4
     for name in NAMES:
         assert read(f"all/models/{name}/predictions.tsv")["set"].eq("test").equals(sets.eq("test"))
-        assert f"{table.loc[name, 'test_mse']:#.4g} (" in printed
+        assert f"{table.loc[name, 'test_mse']:.4f} (" in printed
     assert table.loc["gblup", "delta_mse_high"] < 0
     for text in (printed, Path("all/summary.json").read_text(), Path("all/report.html").read_text()):
-        assert not any(f"{person}" in text for person in IDS[:10])
+        assert not any(person in text for person in IDS[:10])
 
 
 @pytest.mark.parametrize("name", NAMES[1:])
@@ -146,6 +146,25 @@ def test_a_late_failure_leaves_the_earlier_result(tmp_path):
     with pytest.raises(dg.DistgenError, match="Model bad: No luck"):
         dg.compare({"good": dg.KNN(1), "bad": Failing()}, cohort(), out, **options)
     assert sorted(tmp_path.rglob("*")) == before
+
+
+def test_an_interrupted_comparison_resumes_its_networks(tmp_path):
+    class Killed(dg.KNN):
+        def _fit(self, training):
+            raise KeyboardInterrupt
+
+    out, lasso = tmp_path / "out", dg.Lasso(epochs=3)
+    with pytest.raises(KeyboardInterrupt):
+        dg.compare({"lasso": lasso, "knn": Killed()}, cohort(), out, resamples=100)
+    found = dg.compare({"lasso": lasso, "knn": dg.KNN()}, cohort(), out, resamples=100)
+    assert found.models["lasso"].summary_["training"]["resumed_after_epoch"] == 3
+    assert list(tmp_path.iterdir()) == [out]
+
+
+def test_features_go_to_the_models_that_read_them(tmp_path):
+    people = dg.Cohort(features=regional.table(first=FIRST, age=AGE), pheno=TABLE, trait="y")
+    found = dg.compare(None, people, tmp_path / "out", epochs=5, resamples=100)
+    assert found.table["variants"].to_dict() == {"covariates": 0, "lasso": 2}
 
 
 @pytest.mark.parametrize("name", ["../up", "a/b", "<b>", "", "Covariates", 3])
