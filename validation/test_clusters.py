@@ -63,6 +63,15 @@ def test_knn_from_a_bucket_to_a_bucket_is_the_single_machine_result(kind, alone,
     assert not s3_server.keys(f"{bucket}/scratch")
 
 
+@pytest.mark.parametrize("kind", ["ray_cluster", "dask_cluster"])
+def test_a_matrix_free_fit_is_the_single_machine_result(kind, alone, tmp_path, request):
+    job = ("knn", alone, "--degree", 1, "--test", 0.1, "--batches", 2, "--precision", "fast", "--out")
+    run(*job, tmp_path / "alone")
+    run(*job, tmp_path / "run", "--cluster", request.getfixturevalue(kind), "--workers", 2)
+    assert json.loads((tmp_path / "run" / "summary.json").read_text())["solver"]["kernel"] == "matrix-free"
+    assert_same_result(tmp_path / "run", tmp_path / "alone")
+
+
 def test_the_local_script_submits_a_job_on_loopback_and_leaves_no_process(alone, tmp_path):
     out = tmp_path / "a run"
     job = ["knn", alone, "--covar", f"{alone}.covar.tsv", *FIT, "--out", out]

@@ -12,6 +12,7 @@ from distgen.data.genotypes import open_genotypes
 from distgen.data.genotypes.store_calls import CallChunks
 from distgen.errors import StorageError
 from distgen.runtime.files import File
+from distgen.runtime.outputs import Unfinished
 from tests.data.filesets import dosages_of, random_dosages, write_fileset
 from tests.studies import run
 
@@ -112,7 +113,15 @@ def test_two_imports_cannot_fill_one_folder(fileset, tmp_path, monkeypatch):
         import_genotypes(fileset, tmp_path / "a.vcz")
 
 
-def test_a_small_budget_runs_fewer_tasks_at_once(fileset, tmp_path):
+def test_a_worker_that_cannot_see_the_folder_writes_nothing(fileset, tmp_path):
+    work = Unfinished(File.at(tmp_path / "unshared/new"), File.at(tmp_path / "unshared/notes"))
+    with pytest.raises(DistgenError, match="that every worker sees"):
+        CallChunks.of(open_genotypes(fileset), None).write(work, 1)
+    assert not (tmp_path / "unshared").exists()
+
+
+def test_a_small_budget_runs_fewer_tasks_at_once(fileset, tmp_path, monkeypatch):
+    monkeypatch.setattr("distgen.data.genotypes.store_calls.used_memory", lambda: 500)
     with Runtime(threads=8, memory=2000):
         assert CallChunks.of(open_genotypes(fileset), None).tasks_at_once(File.at(tmp_path)) == 1
         import_genotypes(fileset, tmp_path / "a.vcz")

@@ -29,6 +29,7 @@ _CALLS_PER_CHUNK = 10_000_000
 _MOST_TASKS = 2000
 # What an upload holds of a large object at a time.
 _UPLOAD_BYTES = 48 << 20
+_PROCESS_BYTES = 250 << 20
 
 
 @dataclass(frozen=True)
@@ -67,10 +68,17 @@ class CallChunks:
         size = (
             2 * block + 8 * calls + (0 if out.is_local else min(2 * block, _UPLOAD_BYTES) + REQUESTS * calls)
         )
-        runtime.require_memory(size, f"Importing {self.shape[1]:,} samples", "Raise --memory.")
+        job = f"Importing {self.shape[1]:,} samples"
         if runtime.cluster is None:
-            return min(runtime.threads, max((runtime.memory - used_memory()) // size, 1))
-        return sum(min(worker.threads, max(worker.memory // size, 1)) for worker in runtime.cluster.workers)
+            used = used_memory()
+            runtime.require_memory(used + size, job, "Raise --memory.")
+            return min(runtime.threads, (runtime.memory - used) // size)
+        runtime.require_memory(_PROCESS_BYTES + size, job, "Raise --memory.")
+        # On Ray each task has a process of its own.
+        return sum(
+            min(worker.threads, max(worker.memory // (_PROCESS_BYTES + size), 1))
+            for worker in runtime.cluster.workers
+        )
 
     def write(self, work: Unfinished, at_once: int) -> tuple[NDArray[np.uint64], int]:
         """Write what is missing. Returns each chunk's checksum, and how many were there already."""
