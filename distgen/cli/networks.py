@@ -4,9 +4,9 @@ from dataclasses import dataclass
 from typing import Annotated, Any
 
 import distgen
-from distgen.cli.command import command_line
 from distgen.cli.options import (
     DesignOptions,
+    DryRun,
     Features,
     Filters,
     Group,
@@ -15,7 +15,7 @@ from distgen.cli.options import (
     TraitOptions,
     option,
 )
-from distgen.cli.printing import print_run
+from distgen.cli.running import fit_or_plan
 
 
 @dataclass
@@ -64,11 +64,12 @@ def gennet(
     trait: TraitOptions,
     design: DesignOptions,
     filters: Filters,
+    dry_run: DryRun = False,
 ) -> None:
     """Fit a sparse network of genes and pathways: predictions, and the importance of each node."""
     shape = {"channels": channels, "activation": activation, "rewire": rewire}
     model = distgen.GenNet(topology, **shape, **vars(sparse), **vars(training), seed=run.seed)
-    _fit(model, run, geno, features, trait, design, filters)
+    fit_or_plan(model, _cohort(geno, features, trait, design, filters), run, dry_run=dry_run)
 
 
 def lasso(
@@ -81,13 +82,13 @@ def lasso(
     trait: TraitOptions,
     design: DesignOptions,
     filters: Filters,
+    dry_run: DryRun = False,
 ) -> None:
     """Fit linear or logistic regression with an L1 penalty: the baseline for `gennet`."""
     model = distgen.Lasso(**vars(sparse), **vars(training), seed=run.seed)
-    _fit(model, run, geno, features, trait, design, filters)
+    fit_or_plan(model, _cohort(geno, features, trait, design, filters), run, dry_run=dry_run)
 
 
-def _fit(model: Any, run: NetworkRun, geno: list[str] | None, features: str | None, *groups: Group) -> None:
+def _cohort(geno: list[str] | None, features: str | None, *groups: Group) -> Any:
     options = {name: value for group in groups for name, value in vars(group).items()}
-    cohort = distgen.Cohort(geno or None, features=features, **options)
-    print_run(distgen.run(model, cohort, **vars(run), command=command_line()), run.out)
+    return distgen.Cohort(geno or None, features=features, **options)

@@ -91,10 +91,10 @@ class Inputs:
         variants = features = home = None
         chosen = slice(None) if used is None else used
         if training.genotypes is not None:
-            variants = training.genotypes.variants.assign(frequency=training.frequencies)
-            variants = variants.iloc[chosen].reset_index(drop=True)
+            read = training.genotypes if used is None else training.genotypes.select(variants=used)
+            variants = read.variants.assign(frequency=training.frequencies[chosen])
             mark = _MARKS.setdefault(training.genotypes.source, uuid4().hex)
-            home = mark, training.genotypes.source_rows[chosen]
+            home = mark, read.source_rows
         elif training.features is not None:
             values = np.ma.masked_invalid(training.features.values[:, chosen])
             mean, sd = (np.ma.filled(moment(axis=0, dtype=float), 0) for moment in (values.mean, values.std))
@@ -113,6 +113,13 @@ class Inputs:
             home,
             layout,
         )
+
+    @property
+    def named(self) -> pd.DataFrame:
+        """The variants or the features, with the column `name`, as a topology lists its inputs."""
+        table = self.features if self.variants is None else self.variants
+        assert table is not None
+        return table.rename(columns={"id": "name"})
 
     @property
     def size(self) -> int:
@@ -150,6 +157,11 @@ class Inputs:
         people = cohort[...]
         people.trait = at_times(len(people), self.layout.names[0], self.layout.asked(times))
         return people
+
+    def recognize(self, training: Cohort) -> None:
+        """In another process, know these genotypes for the ones that were fitted on."""
+        if self.home and training.listed_genotypes is not None:
+            _MARKS[training.listed_genotypes.source] = self.home[0]
 
     def find(self, cohort: Cohort, match: str) -> tuple[Genotypes, Match]:
         """The cohort's genotypes, and the model's variants among them, by "position" or "id" and by alleles."""

@@ -1,4 +1,4 @@
-"""The state of a training run on disk, from which the same run goes on after it was killed."""
+"""The state of a training run on a disk or in a bucket, from which the same run goes on after it was killed."""
 
 import json
 import os
@@ -7,33 +7,42 @@ from typing import Any
 
 import safetensors
 import safetensors.torch
+import torch
 from torch import Tensor
 
+from distgen.errors import MissingFileError
 from distgen.model.estimator import CHECKPOINT_SUFFIX
+from distgen.runtime.files import File
 from distgen.runtime.outputs import Location
+
+_VALUES = "values"
 
 
 class Checkpoint:
     """One file in `folder`, named by a hash of all that decides the run, so that no other run finds it."""
 
     def __init__(self, folder: Location, key: str) -> None:
-        self.path = Path(folder) / f"{key}{CHECKPOINT_SUFFIX}"
+        self.file = File.at(folder) + f"/{key}{CHECKPOINT_SUFFIX}"
 
     def read(self) -> tuple[dict[str, Tensor], dict[str, Any]] | None:
         """What was last written, or None if there is nothing whole."""
         try:
-            with safetensors.safe_open(self.path, "pt") as file:
-                names = file.keys()
-                tensors = {name: file.get_tensor(name).clone() for name in names}
-                return tensors, json.loads(file.metadata()["values"])
-        except (FileNotFoundError, safetensors.SafetensorError):
+            tensors = safetensors.torch.load(self.file.read())
+            values = json.loads(tensors.pop(_VALUES).numpy().tobytes())
+            return {name: tensor.clone() for name, tensor in tensors.items()}, values
+        except (MissingFileError, KeyError, safetensors.SafetensorError):
             return None
 
     def write(self, tensors: dict[str, Tensor], values: dict[str, Any]) -> None:
-        self.path.parent.mkdir(parents=True, exist_ok=True)
-        partial = self.path.with_name(f"partial-{os.getpid()}-{self.path.name}")
+        text = bytearray(json.dumps(values).encode())
+        tensors = tensors | {_VALUES: torch.frombuffer(text, dtype=torch.uint8)}
+        if not self.file.is_local:
+            self.file.write(safetensors.torch.save(tensors))
+            return
+        (path := Path(self.file)).parent.mkdir(parents=True, exist_ok=True)
+        partial = path.with_name(f"partial-{os.getpid()}-{path.name}")
         try:
-            safetensors.torch.save_file(tensors, partial, {"values": json.dumps(values)})
+            safetensors.torch.save_file(tensors, partial)
         except safetensors.SafetensorError as error:
-            raise OSError(f"Cannot write a checkpoint in {self.path.parent}: {error}") from None
-        partial.replace(self.path)
+            raise OSError(f"Cannot write a checkpoint in {path.parent}: {error}") from None
+        partial.replace(path)

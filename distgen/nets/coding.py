@@ -38,7 +38,7 @@ class Coding:
         rare: Whether the input is held as a list of carriers.
     """
 
-    variant: NDArray[np.int64]
+    variant: NDArray[np.integer]
     recoding: NDArray[np.uint8]
     centre: NDArray[np.float32]
     scale: NDArray[np.float32]
@@ -50,7 +50,7 @@ class Coding:
         p = np.asarray(frequencies, np.float64)
         rare = np.minimum(p, 1 - p) < RARE
         return cls(
-            np.arange(len(p)),
+            np.arange(len(p), dtype=np.int32),
             np.where(rare & (p > 0.5), _COUNT_REF, _COUNT_ALT),
             np.where(rare, 0, 2 * p).astype(np.float32),
             (np.maximum(2 * p * (1 - p), _LEAST_VARIANCE) ** -0.5).astype(np.float32),

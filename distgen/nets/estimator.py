@@ -15,13 +15,18 @@ from distgen.kernels.operator import Array
 from distgen.model.estimator import Estimator, Prediction, refuse_separate_trait
 from distgen.model.inputs import Inputs
 from distgen.model.saved import SavedModel
-from distgen.nets.batches import Batches, Examples
+from distgen.nets.batches import Batches, Examples, hash_arrays
 from distgen.nets.network import Network, load_models
+from distgen.nets.on_workers import learn_on_workers, team_size
 from distgen.nets.optimizer import OPTIMIZERS
 from distgen.nets.outcomes import Baseline, Outcome, Whitening
+from distgen.nets.planning import Sketch, plan_training
 from distgen.nets.search import Candidate
+from distgen.nets.team import current_team
 from distgen.nets.trainer import Schedule, Training, outputs_of, train
+from distgen.runtime import current_runtime
 from distgen.runtime.outputs import Location
+from distgen.runtime.plan import Step, pass_over_genotypes
 
 _WEIGHTS = "network."
 
@@ -85,6 +90,15 @@ class NetworkEstimator(Estimator):
         self._check_options()
         copy(self)._prepare(training)
 
+    def plan(self, training: Cohort, held_out: Cohort) -> list[Step]:
+        self._check_options()
+        sketch, listed = self._sketch(training), training.listed_genotypes
+        options = {"batch_size": self._batch_size(len(training)), "epochs": self.epochs}
+        steps = plan_training(sketch, len(training), len(held_out), **options, workers=self._n_workers())
+        if listed is not None:
+            steps.insert(0, pass_over_genotypes("statistics", len(training), listed.n_variants, 2))
+        return steps
+
     def _fit(
         self, training: Cohort, validation: Cohort | None = None, checkpoints: Location | None = None
     ) -> None:
@@ -93,8 +107,29 @@ class NetworkEstimator(Estimator):
         self.outcome_ = self._fit_outcome(training)
         self._whitening = Whitening.fit(inputs.design.matrix(training.covariates)[:, 1:])
         targets = self._targets(training)
-        self.network_ = self._build_seeded(self.outcome_.baseline(self._covariates(training), targets))
-        candidates = self._candidates(len(training))
+        start = self.outcome_.baseline(self._covariates(training), targets)
+        if workers := self._n_workers():
+            learn_on_workers(self, start, training, validation, checkpoints)
+        else:
+            self._learn(start, training, validation, checkpoints)
+        if cluster := current_runtime().cluster:
+            self.summary_["training"] |= {"cluster": cluster.name, "workers": workers}
+
+    def _n_workers(self) -> int:
+        """How many workers of a cluster train it. With none, this process does."""
+        return team_size()
+
+    def _fit_name(self, training: Cohort) -> str:
+        """Tells this fit's scratch folder from that of another. The checkpoint in it has a fuller hash."""
+        options = repr((self.kind, self.options(), self._n_workers(), self.inputs_.size)).encode()
+        return hash_arrays([np.frombuffer(options, np.uint8), self._targets(training)])
+
+    def _learn(
+        self, start: Array, training: Cohort, validation: Cohort, checkpoints: Location | None
+    ) -> None:
+        """Train from the covariates' fit, on these people and on those of the rest of the `Team`."""
+        self.network_ = self._build_seeded(start)
+        candidates = self._candidates(current_team().n_training(len(training)))
         learning = self._examples(training)
         trained = self._train(candidates, learning, self._examples(validation), checkpoints)
         self.summary_ = {"training": trained.summary(self.penalty_name), **self._describe(learning)}
@@ -114,7 +149,7 @@ class NetworkEstimator(Estimator):
             self.outcome_.loss,
             Schedule(
                 epochs=self.epochs,
-                batch_size=self._batch_size(len(training.inputs)),
+                batch_size=self._batch_size(current_team().n_training(len(training.inputs))),
                 patience=self.patience,
                 optimizer=self.optimizer,
                 seed=self.seed,
@@ -177,6 +212,7 @@ class NetworkEstimator(Estimator):
         load_models(self.network_.eval(), weights)
 
     def _check_options(self) -> None:
+        self._n_workers()
         require_choice("--optimizer", self.optimizer, OPTIMIZERS)
         for name, least in {"epochs": 1, "patience": 1, "seed": 0}.items():
             require_whole(name, getattr(self, name), least)
@@ -191,6 +227,10 @@ class NetworkEstimator(Estimator):
     def _describe(self, training: Examples) -> dict[str, Any]:
         """More entries for the summary, once `network_` is trained."""
         return {}
+
+    @abstractmethod
+    def _sketch(self, training: Cohort) -> Sketch:
+        """The network's size, without reading a genotype."""
 
     @abstractmethod
     def _prepare(self, training: Cohort) -> Inputs:

@@ -1,5 +1,6 @@
 """The sparse biological network as an estimator."""
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -17,6 +18,8 @@ from distgen.nets.importance import edge_table, layer_table, mean_gains, path_su
 from distgen.nets.layer import ACTIVATIONS
 from distgen.nets.models import SparseNetwork
 from distgen.nets.outcomes import Baseline
+from distgen.nets.scratch import release_memory
+from distgen.nets.planning import Sketch
 from distgen.nets.sparse_estimator import SparseEstimator
 from distgen.runtime.outputs import Location
 
@@ -101,27 +104,48 @@ class GenNet(SparseEstimator):
         self._require_fitted()
         layers = list(self.network_.layers)
         nodes, edges, effects = path_sums(layers, self._gains, self._input_spreads())
-        name, table, sums, more = self._input_table(nodes[0], effects)
-        parts = [layer_table(name, table, sums, **more)]
+        parts = [self._input_table(nodes[0], effects)]
         for layer, sums in zip(self.topology_.layers, nodes[1:], strict=True):
-            sizes = pd.array(np.bincount(layer.target, minlength=len(layer.nodes)), "Int64")
+            sizes = pd.array(np.bincount(layer.target, minlength=len(layer.nodes)), "Int32")
             parts.append(
                 layer_table(layer.name, layer.nodes, sums.reshape(self.channels, -1).sum(0), inputs=sizes)
             )
+        del nodes, effects
+        release_memory()
         importance = pd.concat(parts[::-1], ignore_index=True)
         return {"importance": importance, "edges": edge_table(self.topology_, layers, edges)}
 
-    def _prepare(self, training: Cohort) -> Inputs:
+    def _read_topology(self, training: Cohort) -> Topology:
         topology = folder_defaults(training).topology if self.topology is None else self.topology
         if topology is None:
             raise DistgenError("gennet needs --topology. Make one from a gene file with `distgen topology`.")
-        topology = read_topology(topology)
+        return read_topology(topology)
+
+    def _sketch(self, training: Cohort) -> Sketch:
+        topology, listed = self._read_topology(training), training.listed_genotypes
+        if listed is None:
+            training.locate(topology)
+            kept = np.ones(len(topology.inputs), bool)
+        else:
+            kept = np.isin(topology.locate(listed.source.variants), listed.source_rows)
+        first, *others = topology.layers
+        n_edges = np.count_nonzero(kept[first.source]) * (3 if self.one_hot else 1)
+        n_nodes = self.channels * sum(len(layer.nodes) for layer in topology.layers)
+        n_weights = self.channels * (n_edges + self.channels * sum(len(layer.source) for layer in others))
+        return self._sketch_of(training, int(n_edges), int(n_weights + n_nodes), n_nodes)
+
+    def _prepare(self, training: Cohort) -> Inputs:
+        topology = self._read_topology(training)
         rows = training.locate(topology)
         kept = (rows >= 0) & (np.bincount(topology.layers[0].source, minlength=len(rows)) > 0)
         topology = topology if kept.all() else topology.keep_inputs(kept)
-        self.topology_ = topology.rewire(self.seed) if self.rewire else topology
+        topology = topology.rewire(self.seed) if self.rewire else topology
         self._unwired = training.shape[1] - int(kept.sum())
-        return self._code_inputs(training, rows[kept])
+        # The inputs are the model's variants, of which there may be millions, so they are held once.
+        topology = replace(topology, inputs=pd.DataFrame())
+        inputs = self._code_inputs(training, rows[kept])
+        self.topology_ = replace(topology, inputs=inputs.named)
+        return inputs
 
     def _build(self, baseline: Baseline) -> SparseNetwork:
         options = {name: getattr(self, name) for name in ("channels", "activation", "batch_size")}
@@ -153,13 +177,15 @@ class GenNet(SparseEstimator):
         }
 
     def _save(self, saved: SavedModel) -> None:
-        saved.tables |= {_TOPOLOGY + name: table for name, table in self.topology_.to_tables().items()}
+        tables = self.topology_.to_tables()
+        saved.tables |= {_TOPOLOGY + name: table for name, table in tables.items() if name != "inputs"}
         saved.arrays |= {f"gains{number}": gains for number, gains in enumerate(self._gains)}
         super()._save(saved)
 
     def _restore(self, saved: SavedModel, training: Location | None) -> None:
         self.topology_ = Topology.from_tables(
             {name.removeprefix(_TOPOLOGY): table for name, table in saved.tables.items()}
+            | {"inputs": self.inputs_.named}
         )
         self._gains = [saved.arrays[f"gains{number}"] for number in range(len(self.topology_.layers))]
         super()._restore(saved, training)

@@ -1,7 +1,8 @@
 """Importance: products of weights along the paths from the inputs to the output, summed layer by layer."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from itertools import islice
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -44,39 +45,56 @@ def path_sums(
         spreads: The SD of each of the first layer's inputs.
 
     Returns:
-        The sums for the inputs and for each hidden layer's outputs; those for each layer's edges; and for each
+        The sums for the inputs and for each hidden layer's outputs; those for the edges above the first layer; and for each
         input the signed sum, which is its effect per SD in a network of one output.
     """
-    links = []
-    for layer, gain in zip(layers, [*gains, None], strict=True):
-        outputs = layer.target + layer.n_nodes * np.arange(layer.channels)[:, None]
-        weights = layer.edge_weights()[model].detach().numpy()
-        links.append((layer, outputs, weights if gain is None else weights * gain[model][outputs]))
+
+    def links(number: int) -> Iterator[tuple[slice, np.ndarray]]:
+        """Each channel's outputs, and its edges' weights times their nodes' gains."""
+        layer = layers[number]
+        for channel, weights in enumerate(layer.edge_weights()[model].detach().numpy()):
+            outputs = slice(channel * layer.n_nodes, (channel + 1) * layer.n_nodes)
+            yield (
+                outputs,
+                weights * gains[number][model, outputs][layer.target] if number < len(gains) else weights,
+            )
+
     below = [spreads]
-    for layer, outputs, weights in links:
-        flows = np.abs(weights) * below[-1][layer.source]
-        below.append(np.bincount(outputs.ravel(), flows.ravel(), layer.channels * layer.n_nodes))
-    above = signed = np.ones(len(below.pop()))
+    for number, layer in enumerate(layers):
+        flows = (np.abs(weights) * below[number][layer.source] for _, weights in links(number))
+        below.append(np.concatenate([np.bincount(layer.target, flow, layer.n_nodes) for flow in flows]))
+    above = signed = np.ones(len(below[-1]))
     nodes, edges = [], []
-    for (layer, outputs, weights), inputs in zip(links[::-1], below[::-1], strict=True):
-        onward = (np.abs(weights) * above[outputs]).sum(axis=0)
-        above = np.bincount(layer.source, onward, len(inputs))
-        signed = np.bincount(layer.source, (weights * signed[outputs]).sum(axis=0), len(inputs))
-        nodes.append(inputs * above)
-        edges.append(inputs[layer.source] * onward)
+    for number, layer in reversed(list(enumerate(layers))):
+        onward, effects = np.zeros((2, len(layer.source)))
+        for outputs, weights in links(number):
+            onward += np.abs(weights) * above[outputs][layer.target]
+            effects += weights * signed[outputs][layer.target]
+        above, signed = (np.bincount(layer.source, flow, len(below[number])) for flow in (onward, effects))
+        nodes.append(below[number] * above)
+        edges.append(below[number][layer.source] * onward if number else np.empty(0))
     return nodes[::-1], edges[::-1], signed * spreads
 
 
-def layer_table(layer: str, nodes: pd.DataFrame, sums: Array, **more: np.ndarray) -> pd.DataFrame:
+def layer_table(layer: str, nodes: pd.DataFrame, sums: Array, **more: Any) -> pd.DataFrame:
     """One layer's rows of importance.tsv, most important first. A region's position is its middle."""
-    columns = {"layer": layer, "name": nodes["name"], "importance": _shares(sums), "raw_importance": sums}
+    order = np.argsort(-sums, kind="stable")
+
+    def ordered(column: Any) -> pd.Series:
+        values = pd.Series(column, copy=False).array.take(order)
+        return pd.Series(values, dtype=np.float32 if values.dtype.kind == "f" else None, copy=False)
+
+    columns = {"name": nodes["name"], "importance": _shares(sums), "raw_importance": sums}
     if "position" not in nodes and "start" in nodes:
         nodes = nodes.assign(position=(nodes["start"] + nodes["end"]) // 2)
     if "position" in nodes and "chromosome" in nodes and (placed := nodes["position"] > 0).any():
-        columns["chromosome"] = nodes["chromosome"].where(placed)
-        for name in nodes.columns.intersection(["position", "start", "end"]):
-            columns[name] = nodes[name].astype("Int64").where(placed)
-    return pd.DataFrame(columns | more).take(np.argsort(-sums, kind="stable"))
+        columns["chromosome"] = nodes["chromosome"] if placed.all() else nodes["chromosome"].where(placed)
+        for name in ("position", "start", "end"):
+            if name in nodes:
+                columns[name] = nodes[name].astype("Int64").where(placed)
+    return pd.DataFrame(
+        {"layer": layer} | {name: ordered(column) for name, column in (columns | more).items()}, copy=False
+    )
 
 
 def edge_table(topology: Topology, layers: Sequence[SparseLayer], sums: Sequence[Array]) -> pd.DataFrame:
@@ -85,7 +103,9 @@ def edge_table(topology: Topology, layers: Sequence[SparseLayer], sums: Sequence
     for number in range(names.index("gene") + 1 if "gene" in names else 1, len(names)):
         below, wiring, layer = topology.layers[number - 1].nodes, topology.layers[number], layers[number]
         # Channels multiply the edges. In this order the distinct ones are the topology's.
-        _, edge = np.unique(layer.target * len(below) + layer.source % len(below), return_inverse=True)
+        _, edge = np.unique(
+            layer.target.astype(np.int64) * len(below) + layer.source % len(below), return_inverse=True
+        )
         ends = {
             "source": below["name"].array[wiring.source],
             "target": wiring.nodes["name"].array[wiring.target],

@@ -4,9 +4,10 @@ import pandas as pd
 
 from distgen.data.cohort import Cohort
 from distgen.model.inputs import Inputs
-from distgen.nets.importance import layer_table, path_sums
+from distgen.nets.importance import path_sums
 from distgen.nets.models import LinearNetwork
 from distgen.nets.outcomes import Baseline
+from distgen.nets.planning import Sketch
 from distgen.nets.sparse_estimator import SparseEstimator
 
 
@@ -54,8 +55,12 @@ class Lasso(SparseEstimator):
     def tables(self) -> dict[str, pd.DataFrame]:
         self._require_fitted()
         nodes, _, effects = path_sums([self.network_.layer], [], self._input_spreads())
-        name, table, sums, more = self._input_table(nodes[0], effects)
-        return {"importance": layer_table(name, table, sums, **more).reset_index(drop=True)}
+        return {"importance": self._input_table(nodes[0], effects)}
+
+    def _sketch(self, training: Cohort) -> Sketch:
+        listed = training.listed_genotypes
+        n_inputs = listed.n_variants * (3 if self.one_hot else 1) if listed else training.shape[1]
+        return self._sketch_of(training, n_inputs, n_inputs + 1, 1)
 
     def _prepare(self, training: Cohort) -> Inputs:
         return self._code_inputs(training, None)

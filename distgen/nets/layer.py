@@ -158,4 +158,4 @@ def _sorted_edges(
         keys |= coding.rare[source].astype(np.int64) << 62
     keys.sort()
     keys = keys[np.diff(keys, prepend=-1) > 0]
-    return keys & (2**31 - 1), keys >> 31 & (2**31 - 1)
+    return (keys & (2**31 - 1)).astype(np.int32), (keys >> 31 & (2**31 - 1)).astype(np.int32)

@@ -30,7 +30,7 @@ class Edges:
         self.n_common = len(source) - (int(np.count_nonzero(coding.rare)) if coding else 0)
         self.source, self.target = source[: self.n_common], target[: self.n_common]
         self.starts = np.searchsorted(self.target, np.arange(n_nodes + 1))
-        self.rare_target = target[self.n_common :].astype(np.int32)
+        self.rare_target = target[self.n_common :]
         self.rare_starts = np.searchsorted(self.rare_target, np.arange(n_nodes + 1))
 
     def check(self, inputs: Tensor | Calls, n_models: int) -> None:

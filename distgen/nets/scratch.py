@@ -13,6 +13,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
 from dask.utils import format_bytes
 
 from distgen.errors import DistgenError
@@ -45,6 +46,12 @@ def step_array(*shape: int, dtype: Any = np.float32) -> np.ndarray:
     lent = np.frombuffer(block.data, dtype)
     weakref.finalize(lent, free.append, block)
     return lent.reshape(shape)
+
+
+def release_memory() -> None:
+    """Return freed memory to the system. After tables of millions of variants, allocators sit on gigabytes."""
+    for pool in (pa.default_memory_pool(), pa.system_memory_pool()):
+        pool.release_unused()
 
 
 def scratch_folder() -> Path:

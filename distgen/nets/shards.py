@@ -17,6 +17,7 @@ from distgen.ops import carriers, shards
 from distgen.ops.lanes import LANES, PER_WORD, padded
 from distgen.ops.packed import Packed, packed_width
 from distgen.runtime import current_runtime
+from distgen.runtime.limits import used_memory
 
 _BLOCK_BYTES, _LARGEST_BLOCK = 2 << 20, 256 << 20
 
@@ -41,7 +42,7 @@ class Shards(Batches):
         edges: The input on each edge, the common ones first.
         rows: The row in `genotypes` of each of the coding's variants, or -1 for one that is absent.
         swapped: Whether that row counts the other allele.
-        room: By default a quarter of the memory budget.
+        room: By default half of what is left of the memory budget.
     """
 
     def __init__(
@@ -54,7 +55,7 @@ class Shards(Batches):
         room: float | None = None,
     ) -> None:
         self._n_samples, runtime = genotypes.n_samples, current_runtime()
-        self._room = runtime.memory / 4 if room is None else room
+        self._room = (runtime.memory - used_memory()) / 2 if room is None else room
         wanted, recodings = edges.variant if rows is None else rows[edges.variant], edges.recoding
         if swapped is not None:
             recodings = np.where(swapped[edges.variant], swap_alleles(recodings), recodings)

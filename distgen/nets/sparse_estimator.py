@@ -16,11 +16,15 @@ from distgen.model.saved import SavedModel
 from distgen.nets.batches import ArrayBatches, Batches, Examples, hash_arrays
 from distgen.nets.coding import Coding
 from distgen.nets.estimator import NetworkEstimator
+from distgen.nets.importance import layer_table
 from distgen.nets.layer import SparseLayer
+from distgen.nets.scratch import release_memory
+from distgen.nets.planning import SPARSE_MULTIPLY_ADDS, Sketch, worker_threads
 from distgen.nets.search import Candidate
 from distgen.ops.lanes import padded
 from distgen.ops.packed import NO_ALT, ONE_ALT, TWO_ALT
 from distgen.runtime import current_runtime
+from distgen.runtime.limits import used_memory
 from distgen.runtime.outputs import Location
 
 # A network of many weights tries fewer settings, to hold about this many in all, but never fewer than these.
@@ -38,6 +42,8 @@ class SparseEstimator(NetworkEstimator):
     one_hot: bool
     prevalence: float | None
     twin_concordance: float | None
+    #: The bytes that training is about to take, and that batches must leave free.
+    _reserved = 0
 
     @property
     def importance_(self) -> pd.DataFrame:
@@ -82,9 +88,11 @@ class SparseEstimator(NetworkEstimator):
             values, counts = self.inputs_.standardized_features(people)
             return ArrayBatches(values), counts
         genotypes, matched = self.inputs_.find(people, match)
-        return self._first_layer.batches(
-            genotypes, rows=matched.index, swapped=matched.swapped
-        ), matched.counts
+        release_memory()
+        room = (current_runtime().memory - used_memory() - self._reserved) / 2
+        shards = self._first_layer.batches(genotypes, rows=matched.index, swapped=matched.swapped, room=room)
+        release_memory()
+        return shards, matched.counts
 
     @abstractmethod
     def _settings(self, gentle: float, n_samples: int) -> list[tuple[float, float]]:
@@ -116,12 +124,30 @@ class SparseEstimator(NetworkEstimator):
             min(self.batch_size, n_samples)
         )
         # Weights, gradients and two averages; and each node's sum and output, with their gradients.
+        self._reserved = 16 * len(candidates) * (n_weights + n_values) + 4 * n_weights
         current_runtime().require_memory(
-            16 * len(candidates) * (n_weights + n_values) + 4 * n_weights,
-            f"Training {len(candidates)} x {n_weights:,} weights",
+            self._reserved,
+            f"Training {len(candidates)} settings of {n_weights:,} weights",
             "Raise --memory, or give both --lr and --l1 so that only one setting is tried.",
         )
         return sorted(candidates, key=lambda candidate: (candidate.lr, candidate.penalty))
+
+    def _sketch_of(self, training: Cohort, n_inputs: int, n_weights: int, n_nodes: int) -> Sketch:
+        """`_sketch` for these sizes. Every variant counts as a common one."""
+        if training.grm is not None:
+            self._code_inputs(training, None)
+        tried = {
+            (self.lr or lr, l1 if self.l1 is None else self.l1) for lr, l1 in self._settings(1e-4, len(training))
+        }
+        return Sketch(
+            inputs=n_inputs,
+            sample_bytes=4 * n_inputs if training.features else n_inputs / 4,
+            spills=training.features is None,
+            candidates=min(len(tried), max(_FEWEST_SETTINGS, int(_MOST_WEIGHTS / n_weights))),
+            weights=n_weights,
+            nodes=n_nodes,
+            rate=SPARSE_MULTIPLY_ADDS * worker_threads(),
+        )
 
     def _input_spreads(self) -> Array:
         """The SD of each of the first layer's inputs."""
@@ -130,27 +156,25 @@ class SparseEstimator(NetworkEstimator):
         assert self.inputs_.variants is not None
         return coding.spreads(self.inputs_.variants["frequency"].to_numpy())
 
-    def _input_table(self, sums: Array, effects: Array) -> tuple[str, pd.DataFrame, Array, dict[str, Any]]:
-        """What `layer_table` takes, from the sums and signed sums of the first layer's inputs."""
-        variants, features = self.inputs_.variants, self.inputs_.features
-        more: dict[str, Any] = {}
-        if variants is None:
-            layer, table, signs = "feature", features, 1
-        else:
-            layer, table = "variant", variants.rename(columns={"id": "name"})
-            signs = Coding.signs(variants["frequency"].to_numpy())
+    def _input_table(self, sums: Array, effects: Array) -> pd.DataFrame:
+        """The inputs' rows of importance.tsv, from the sums and signed sums of the first layer's inputs."""
+        variants, more = self.inputs_.variants, {}
+        release_memory()
+        if variants is not None:
             more["alt"] = variants["alt"]
-        if self._shares is not None:
-            sums = np.bincount(self._coding().variant, sums)  # type: ignore[union-attr]
+        if self._shares is not None and (coding := self._coding()):
+            sums = np.bincount(coding.variant, sums)
         elif self.outcome_.n_outputs == 1:
-            more["effect"] = effects * signs * self.outcome_.sd + 0.0
-        return layer, table, sums, more
+            signs = 1 if variants is None else Coding.signs(variants["frequency"].to_numpy())
+            more["effect"] = effects * signs * self.outcome_.sd + 0.0  # which turns −0 into 0
+        return layer_table("feature" if variants is None else "variant", self.inputs_.named, sums, **more)
 
     def _fingerprint(self) -> str:
         coding = self._first_layer.coding
         return hash_arrays([coding.centre, coding.scale] if coding else [])
 
     def _describe(self, training: Examples) -> dict[str, Any]:
+        self._reserved = 0
         counts = {"variants": self.inputs_.size}
         return {"variants": None, "features": self.inputs_.size} if self.inputs_.variants is None else counts
 

@@ -10,13 +10,14 @@ import xxhash
 from torch import Tensor
 
 import distgen
-from distgen.errors import ConvergenceError
+from distgen.errors import ClusterError, ConvergenceError
 from distgen.nets.batches import Batches, Examples, hash_arrays
 from distgen.nets.checkpoints import Checkpoint
 from distgen.nets.network import Network, keep_models, load_models
 from distgen.nets.optimizer import Optimizer
 from distgen.nets.scratch import recycling
 from distgen.nets.search import Candidate, Record, leaders, reason_to_stop
+from distgen.nets.team import current_team
 from distgen.nets.threads import torch_threads
 from distgen.runtime import current_runtime
 from distgen.runtime.outputs import Location
@@ -94,29 +95,35 @@ def train(
 ) -> Training:
     """Train all candidates on shared batches, and leave in `network` each group's best, at its best epoch.
 
+    In a `Team`, every worker calls this with its share of the examples, and all end with the same network.
+
     Args:
         network: With a model for each candidate, or with one, from which they all start.
         checkpoints: A folder in which to keep the state after each epoch. A later call goes on from there,
             to the same result, if the examples, candidates, schedule, starting weights and `key` are equal.
         key: Whatever else decides the result, such as the network's wiring and activation.
     """
-    checkpoint = None
+    checkpoint, team = None, current_team()
     if checkpoints is not None:
         weights = hash_arrays(value.numpy() for value in network.state_dict().values())
-        examples = training.fingerprint(), validation.fingerprint()
+        examples = team.gather((training.fingerprint(), validation.fingerprint()))
         described = repr((distgen.__version__, key, list(candidates), schedule, weights, examples))
         checkpoint = Checkpoint(checkpoints, xxhash.xxh3_128_hexdigest(described.encode()))
     run = _Run(network, list(candidates), loss, schedule)
     if checkpoint and (saved := checkpoint.read()):
         run.restore(*saved)
         del saved
-    resumed_after, n_steps = run.epoch, -(-len(training.inputs) // schedule.batch_size)
+    if len(set(team.gather(run.epoch))) > 1:
+        raise ClusterError(
+            f"The workers found different checkpoints in {checkpoints}. Run the command again."
+        )
+    resumed_after, n_steps = run.epoch, -(-team.n_training(len(training.inputs)) // schedule.batch_size)
     with torch_threads(network.torch_threads), current_runtime().stage("training") as advance:
         while run.running:
             with recycling():
                 losses = run.learn(training), run.validate(validation)
             run.judge(*losses, n_steps)
-            if checkpoint:
+            if checkpoint and team.rank == 0:
                 checkpoint.write(*run.state())
             advance(1)
     winners = leaders(run.candidates, run.records)
@@ -147,7 +154,7 @@ class _Run:
         self.records = [Record() for _ in candidates]
         #: The best weights of each group so far.
         self.best: dict[int, dict[str, Tensor]] = {}
-        self.epoch = 0
+        self.epoch, self.team = 0, current_team()
 
     @property
     def running(self) -> list[int]:
@@ -157,11 +164,13 @@ class _Run:
         """One epoch. Returns each model's mean loss, without its penalty."""
         running, network = self.running, self.network.train()
         strengths = [self.candidates[number].penalty for number in running]
-        self.optimizer.prepare([self.candidates[n].lr * self.records[n].slowdown for n in running], strengths)
+        rates = [self.candidates[n].lr * self.records[n].slowdown * self.team.boost for n in running]
+        self.optimizer.prepare(rates, strengths)
         strength, ones, total = torch.tensor(strengths), torch.ones(len(running)), np.zeros(len(running))
         # Seeded by the epoch, so that a resumed run needs no generator's state.
-        random = np.random.default_rng([self.schedule.seed, self.epoch])
-        for inputs, covariates, targets in examples.epoch(self.schedule.batch_size, self._labels, random):
+        random, size = np.random.default_rng([self.schedule.seed, self.epoch]), self.schedule.batch_size
+        batches = self.team.in_step(examples.epoch(size, self._labels, random), size, network, self.optimizer)
+        for inputs, covariates, targets in batches:
             losses = self.loss(network(inputs, covariates), targets)
             total += losses.detach().numpy() * len(covariates)
             penalty = network.penalty()
@@ -171,15 +180,16 @@ class _Run:
         again = examples.epoch(self.schedule.batch_size, [], np.random.default_rng(self.schedule.seed))
         with torch.no_grad():
             network.settle(batch[:2] for batch in again)
+        self.team.share_statistics(network)
         self.epoch += 1
-        return (total / len(examples.inputs)).tolist()
+        return self.team.mean(total, len(examples.inputs))
 
     @torch.no_grad()
     def validate(self, examples: Examples) -> list[float]:
         network, total = self.network.eval(), np.zeros(len(self.running))
         for inputs, covariates, targets in examples.epoch(examples.inputs.reading_size, self._labels):
             total += self.loss(network(inputs, covariates), targets).double().numpy() * len(covariates)
-        return (total / len(examples.inputs)).tolist()
+        return self.team.mean(total, len(examples.inputs))
 
     def judge(self, train_losses: list[float], validation_losses: list[float], n_steps: int) -> None:
         """Record an epoch, keep any new best weights, and drop the candidates that stop."""
