@@ -28,6 +28,7 @@ _PUBLIC = {
     "read_topology": "distgen.data.topology",
     "plan_kernel": "distgen.workflows.kernel",
     "plan_run": "distgen.workflows.fitting",
+    "plan_scan": "distgen.workflows.scanning",
     "run": "distgen.workflows.fitting",
     "run_prediction": "distgen.workflows.predicting",
     "scan": "distgen.workflows.scanning",

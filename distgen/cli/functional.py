@@ -6,8 +6,9 @@ from typing import Annotated
 import distgen
 from distgen.cli.command import command_line
 from distgen.cli.networks import NetworkRun, TrainingOptions
-from distgen.cli.options import DesignOptions, Filters, Geno, Group, Time, TraitOptions, option
-from distgen.cli.printing import print_run
+from distgen.cli.options import DesignOptions, DryRun, Filters, Geno, Group, Time, TraitOptions, option
+from distgen.cli.printing import print_plan, print_run
+from distgen.cli.running import fit_or_plan, split_of
 from distgen.errors import DistgenError
 
 _Several = list[str] | None
@@ -61,6 +62,7 @@ def fnn(
     time: Time = None,
     design: DesignOptions,
     filters: Filters,
+    dry_run: DryRun = False,
 ) -> None:
     """Fit a functional neural network to regions or genes, for a trait, a vector, curves or matrices."""
     from distgen.data.values import names_in
@@ -77,13 +79,15 @@ def fnn(
         "ridge": ridge,
     }
     model = distgen.FNN(**vars(regions), **vars(dense), **own, seed=run.seed)
-    if scan:
-        summary = distgen.scan(
-            model, cohort, biotypes=tuple(names_in(biotype)), **vars(run), command=command_line()
-        )
+    biotypes = tuple(names_in(biotype))
+    if not scan:
+        fit_or_plan(model, model.narrow(cohort), run, dry_run=dry_run)
+    elif dry_run:
+        print_plan(distgen.plan_scan(model, cohort, biotypes=biotypes, **split_of(run)))
     else:
-        summary = distgen.run(model, model.narrow(cohort), **vars(run), command=command_line())
-    print_run(summary, run.out)
+        print_run(
+            distgen.scan(model, cohort, biotypes=biotypes, **vars(run), command=command_line()), run.out
+        )
 
 
 def nn(
@@ -99,8 +103,9 @@ def nn(
     time: Time = None,
     design: DesignOptions,
     filters: Filters,
+    dry_run: DryRun = False,
 ) -> None:
     """Fit a plain neural network to regions or genes: the baseline for `fnn`."""
     cohort = distgen.Cohort(geno, time=time, **vars(trait), **vars(design), **vars(filters))
     model = distgen.NN(**vars(regions), **vars(dense), weight_decay=weight_decay, seed=run.seed)
-    print_run(distgen.run(model, model.narrow(cohort), **vars(run), command=command_line()), run.out)
+    fit_or_plan(model, model.narrow(cohort), run, dry_run=dry_run)

@@ -8,9 +8,12 @@ from distgen.cli.options import RunOptions
 from distgen.cli.printing import print_plan, print_run
 
 
+def split_of(run: RunOptions) -> dict[str, Any]:
+    return {name: value for name, value in vars(run).items() if name not in ("out", "overwrite")}
+
+
 def fit_or_plan(model: Any, cohort: Any, run: RunOptions, *, dry_run: bool) -> None:
     if dry_run:
-        split = {name: value for name, value in vars(run).items() if name not in ("out", "overwrite")}
-        print_plan(distgen.plan_run(model, cohort, **split))
+        print_plan(distgen.plan_run(model, cohort, **split_of(run)))
     else:
         print_run(distgen.run(model, cohort, **vars(run), command=command_line()), run.out)

@@ -12,6 +12,7 @@ from distgen.kernels.operator import Array
 from distgen.model.estimator import Estimator, Prediction
 from distgen.model.saved import SavedModel
 from distgen.runtime.outputs import Location
+from distgen.runtime.plan import Step
 
 # The prior variance of a log odds ratio per SD. It matters only where a covariate separates the classes.
 _PRIOR_VARIANCE = 1e3
@@ -31,6 +32,10 @@ class CovariatesOnly(Estimator):
                 f"No training person is of the class {absent[0]!r} of {trait.name!r}. Change the split, or make "
                 "that class missing with --na."
             )
+
+    def plan(self, training: Cohort, held_out: Cohort) -> list[Step]:
+        self.check(training)
+        return [Step("covariates", "one regression", memory=8 * training.covariates.size)]
 
     def _fit(self, training: Cohort) -> None:
         inputs = self.inputs_ = replace(self.inputs_, variants=None, features=None, home=None)

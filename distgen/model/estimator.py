@@ -114,9 +114,9 @@ class Estimator(BaseEstimator, ABC):
         value = metrics["auc" if "auc" in metrics else "r2"]
         return np.nan if value is None else value
 
+    @abstractmethod
     def plan(self, training: Cohort, held_out: Cohort) -> list[Step]:
         """What fitting to complete people, and predicting for others, would take. No genotypes are read."""
-        raise DistgenError(f"{self.kind} has no --dry-run. Leave the option out.")
 
     def tables(self) -> dict[str, pd.DataFrame]:
         """What the fit found that is too long for `summary_`, by name."""

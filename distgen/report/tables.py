@@ -160,6 +160,13 @@ def training_section(summary: Summary) -> Section:
         notes.append(
             f"The weights are those of epoch {training['best_epoch']}, which had the lowest validation loss."
         )
+    if workers := training.get("workers"):
+        notes.append(f"Workers of Ray Train: {workers}.")
+    elif "cluster" in training:
+        notes.append(
+            f"It was trained in this process, not on the {training['cluster']} cluster. Workers train only on Ray, "
+            "and not a dense network without a hidden layer."
+        )
     return Section(
         "Training",
         ["candidate", *(_SETTING_NAMES.get(key, key.replace("_", " ")) for key in keys)],

@@ -257,7 +257,7 @@ def _units(fids: pd.Index, sets: np.ndarray, resample: str) -> tuple[np.ndarray,
 
 
 def _fit(
-    model: Estimator, cohort: Cohort, sets: np.ndarray, checkpoints: Path | None
+    model: Estimator, cohort: Cohort, sets: np.ndarray, checkpoints: Location | None
 ) -> tuple[dict[str, Any], pd.DataFrame]:
     start = time.perf_counter()
     predictions = fit_and_predict(model, cohort, sets, checkpoints)

@@ -17,10 +17,11 @@ from distgen.errors import DistgenError
 from distgen.model.design import Design
 from distgen.model.estimator import CHECKPOINT_SUFFIX, Estimator
 from distgen.model.inputs import folder_defaults
+from distgen.runtime import current_runtime
 from distgen.runtime.files import File
 from distgen.runtime.outputs import Location
 from distgen.runtime.plan import Plan
-from distgen.runtime.scratch import default_scratch
+from distgen.runtime.scratch import Scratch
 from distgen.workflows.results import Results, prediction_table, run_folder
 
 
@@ -41,7 +42,8 @@ def run(
 ) -> dict[str, Any]:
     """Fit `model`, in place, and write its run folder.
 
-    A network keeps a checkpoint beside `out` while it trains. If the run is killed, the same call resumes it.
+    While it trains, a network keeps a checkpoint in the runtime's `scratch`, or else beside `out`. If the run
+    is killed, the same call resumes it.
 
     Args:
         model: An estimator, such as `KNN(degree=2)`.
@@ -184,15 +186,24 @@ def assign_sets(
 
 
 @contextmanager
-def checkpoint_folder(out: Location) -> Iterator[Path]:
-    """A hidden folder beside `out`, made by whoever first writes to it, and removed if the block succeeds."""
-    place = File.at(out)
-    target = (
-        Path(place).resolve() if place.is_local else default_scratch() / xxh3_64_hexdigest(place.url.encode())
-    )
-    folder = target.parent / f".{target.name}.checkpoints"
-    yield folder
-    for file in folder.glob(f"*{CHECKPOINT_SUFFIX}"):
-        file.unlink()
-    with suppress(OSError):
-        folder.rmdir()
+def checkpoint_folder(out: Location) -> Iterator[File]:
+    """A folder in `--scratch` or beside `out`, made by whoever first writes to it, and removed on success."""
+    place, scratch = File.at(out), current_runtime().scratch
+    place = File.at(Path(place).resolve()) if place.is_local else place
+    parent, _, name = place.location.rpartition("/")
+    # There is nothing beside a whole bucket.
+    if scratch or parent.endswith(":/"):
+        folder = Scratch(scratch or None, xxh3_64_hexdigest(place.url.encode())).folder
+    else:
+        folder = File(f"{parent}/.{name}.checkpoints")
+    try:
+        yield folder
+        # The result stands by now, so a store that fails here does not fail the run.
+        with suppress(DistgenError):
+            for name in folder.names():
+                if name.endswith(CHECKPOINT_SUFFIX):
+                    (folder + f"/{name}").unlink()
+    finally:
+        if folder.is_local:
+            with suppress(OSError):
+                Path(folder).rmdir()

@@ -3,6 +3,7 @@
 import os
 from abc import abstractmethod
 from collections.abc import Iterator, Sequence
+from itertools import pairwise
 from numbers import Integral, Real
 from typing import Any, ClassVar
 
@@ -27,11 +28,13 @@ from distgen.nets.functional.imputation import Neighbours
 from distgen.nets.functional.network import ACTIVATIONS, DenseNetwork, Penalty, Side
 from distgen.nets.network import Network
 from distgen.nets.outcomes import Baseline
+from distgen.nets.planning import Sketch
 from distgen.nets.search import Candidate
 from distgen.nets.trainer import Training
 from distgen.ops.packed import unpack
 from distgen.runtime import current_runtime
 from distgen.runtime.outputs import Location
+from distgen.runtime.plan import FLOAT32_MULTIPLY_ADDS
 
 Floats = NDArray[np.float32]
 # Calls are expanded this many at a time.
@@ -113,6 +116,23 @@ class RegionNetwork(AnyTraitNetwork):
                 raise DistgenError(_why_empty(next(r for r in regions if r.name == name), variants, listed))
         return [region for region in regions if len(region.rows)]
 
+    def _sketch(self, training: Cohort) -> Sketch:
+        return self._sketch_of([len(region.rows) for region in self._locate(training, listed=True)])
+
+    def _sketch_of(self, sizes: list[int]) -> Sketch:
+        """`_sketch` for regions of this many variants."""
+        n_inputs, n_candidates = self._planned(sizes)
+        return Sketch(
+            inputs=sum(sizes),
+            sample_bytes=3 * sum(sizes) + 8 * n_inputs,
+            spills=False,
+            candidates=n_candidates,
+            weights=sum((reads + 1) * writes for reads, writes in pairwise([n_inputs, *self._widths, 1])),
+            nodes=sum(self._widths),
+            # Products as small as these run at a third of the rate of large ones.
+            rate=FLOAT32_MULTIPLY_ADDS / 3,
+        )
+
     def _prepare(self, training: Cohort) -> Inputs:
         regions = self._locate(training)
         used = _rows_of(regions)
@@ -187,6 +207,9 @@ class RegionNetwork(AnyTraitNetwork):
             sides, self._variances, baseline, self._penalties, activation=self.activation, seed=self.seed
         )
 
+    def _n_workers(self) -> int:
+        return super()._n_workers() if self._widths else 0
+
     def _train(
         self,
         candidates: list[Candidate],
@@ -247,6 +270,10 @@ class RegionNetwork(AnyTraitNetwork):
 
     def _set_up(self) -> None:
         """Derive from `regions_` and `inputs_` what `_coded` needs."""
+
+    @abstractmethod
+    def _planned(self, sizes: list[int]) -> tuple[int, int]:
+        """About how many inputs and candidates it has for regions of this many variants."""
 
     @abstractmethod
     def _coded(self, centred: Floats) -> Floats:

@@ -122,6 +122,10 @@ class FNN(RegionNetwork):
             )
             self._functions.append((modes, t, modes.basis.integrals(t) @ modes.rotation))
 
+    def _planned(self, sizes: list[int]) -> tuple[int, int]:
+        n_inputs = sum(self.knots or min(100, 2 * size) for size in sizes)
+        return n_inputs, len(strengths_in("--penalty", self.penalty)) or _CANDIDATES
+
     def _coded(self, centred: Floats) -> Floats:
         pairs = zip(self.regions_, self._functions, strict=True)
         return np.hstack(

@@ -55,6 +55,9 @@ class NN(RegionNetwork):
         super()._check_options()
         strengths_in("--weight-decay", self.weight_decay)
 
+    def _planned(self, sizes: list[int]) -> tuple[int, int]:
+        return sum(sizes), len(self._penalties_for(1))
+
     def _coded(self, centred: Floats) -> Floats:
         return centred.T
 

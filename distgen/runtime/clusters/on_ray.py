@@ -29,13 +29,17 @@ class RayCluster(Cluster):
             self._exits = exits.pop_all()
         self._open_hosts: set[_Actors] = set()
 
+    @property
+    def cores_are_held(self) -> bool:
+        """Open actors hold the job's cores, and are idle while other work runs."""
+        return bool(self._open_hosts)
+
     def compute(self, calls: list[Call], done: Callable[[], None]) -> list[Any]:
         import ray
         from ray.util.dask import ray_dask_get
 
         graph = {f"task-{index}": (call,) for index, call in enumerate(calls)}
-        # Open actors hold the job's cores, and are idle meanwhile.
-        options = {"num_cpus": 0 if self._open_hosts else 1, "max_retries": RETRIES}
+        options = {"num_cpus": 0 if self.cores_are_held else 1, "max_retries": RETRIES}
         limit = sum(worker.threads for worker in self.workers)
         running: list[Any] = []
         references: list[Any] = []
