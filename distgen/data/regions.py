@@ -108,3 +108,37 @@ def locate_regions(
     rows, region = Genome(variants).within(table["chromosome"], start, end)
     parts = np.split(rows, np.searchsorted(region, np.arange(1, len(table))))
     return list(map(Region, table["name"], table["chromosome"], start.tolist(), end.tolist(), parts))
+
+
+def occupied(regions: list[Region], variants: pd.DataFrame, *, sieved: bool) -> list[Region]:
+    """Those that hold any of `variants`, which if `sieved` are the usable ones. A name with none is refused."""
+    found = [region for region in regions if len(region.rows)]
+    names = {region.name for region in found}
+    for region in regions:
+        if region.name not in names:
+            raise DistgenError(_why_empty(region, variants, sieved))
+    return found
+
+
+def rows_of(regions: list[Region]) -> Indices:
+    """Each variant once, with its neighbours beside it."""
+    ordered = sorted(regions, key=lambda region: (region.chromosome, region.start))
+    return pd.unique(np.concatenate([region.rows for region in ordered]))
+
+
+def _why_empty(region: Region, variants: pd.DataFrame, sieved: bool) -> str:
+    positions = variants["position"][variants["chromosome"] == region.chromosome]
+    if sieved:
+        return (
+            f"{region.name} holds no usable variant: one that is autosomal and varies among the people kept. Widen "
+            "it with --flank, or choose another."
+        )
+    if positions.empty:
+        return (
+            f"{region.name} holds no variant: the genotypes have no chromosome {region.chromosome}, only "
+            f"{examples(variants['chromosome'].unique(), 25)}. Give --region CHR:FROM-TO, or --gene with --genes."
+        )
+    return (
+        f"{region.name} holds no variant. On chromosome {region.chromosome} the genotypes run from "
+        f"{positions.min():,} to {positions.max():,}. Check the genome build, or widen it with --flank."
+    )

@@ -29,7 +29,7 @@ class Layout:
     Attributes:
         names: A vector's traits, or a curve's time.
         shape: A matrix's rows and columns.
-        span: The first and last training time, rounded outwards.
+        span: From the first to the last time that several training people reach, rounded outwards.
         mean: Of each cell, or of a curve on `GRID`.
         sd: About that mean: of each of a vector's traits, and otherwise one for all.
     """
@@ -48,16 +48,10 @@ class Layout:
         values, names, span = trait.measures.values, list(trait.measures.names), []
         known = ~np.isnan(values)
         if trait.measures.times is not None:
-            times, values = trait.measures.times[known], values[known]
-            if not np.ptp(times):
-                raise DistgenError(
-                    f"Every training measurement of {trait.name!r} has the same {names[0]}, so there is no curve. "
-                    "Check --time, or give one row a person and leave it out."
-                )
-            digits = 1 - int(np.floor(np.log10(np.ptp(times))))
-            ends = np.floor(times.min() * 10.0**digits + 1e-9), np.ceil(times.max() * 10.0**digits - 1e-9)
-            span = [round(float(end) / 10.0**digits, digits) for end in ends]
-            t = (times - span[0]) / (span[1] - span[0])
+            span = _span(trait, np.where(known, trait.measures.times, np.nan))
+            t = (trait.measures.times - span[0]) / (span[1] - span[0])
+            known &= np.abs(t - 0.5) <= 0.5 + _REACH
+            t, values = t[known], values[known]
             mean = smooth(t, values)
             sd = np.std(values - np.interp(t, GRID, mean), keepdims=True)
         else:
@@ -103,7 +97,7 @@ class Layout:
         if not len(numbers) or not self.reaches(numbers).all():
             raise DistgenError(
                 f"--at cannot be {examples(names_in(times), 20)}. The model was fitted on {self.names[0]} from "
-                f"{self.span[0]:g} to {self.span[1]:g}: give numbers in that range, separated by commas."
+                f"{self.span[0]:.14g} to {self.span[1]:.14g}: give numbers in that range, separated by commas."
             )
         return numbers
 
@@ -137,3 +131,23 @@ class Layout:
             "correlation": float(np.corrcoef(truth, guess)[0, 1]) if varies and np.ptp(guess) > 0 else None,
             "r2": float(1 - mse / np.mean(truth**2)) if varies else None,
         }
+
+
+def _span(trait: Trait, times: Array) -> list[float]:
+    """A stray time, such as an age of 999, must not squeeze everybody else's into one piece of the spline."""
+    assert trait.measures is not None
+    clock, times = trait.measures.names[0], times[~np.isnan(times).all(axis=1)]
+    firsts, lasts = np.sort(np.nanmin(times, axis=1)), np.sort(np.nanmax(times, axis=1))
+    if firsts[0] == lasts[-1]:
+        raise DistgenError(
+            f"Every training measurement of {trait.name!r} has the same {clock}, so there is no curve. "
+            "Check --time, or give one row a person and leave it out."
+        )
+    if len(times) < _FEWEST or (first := firsts[_FEWEST - 1]) >= (last := lasts[-_FEWEST]):
+        raise DistgenError(
+            f"A curve of {trait.name!r} needs {_FEWEST} training people at each end of a stretch of {clock}, and "
+            "there are fewer. Check --time, or give one row a person and leave it out."
+        )
+    digits = 1 - int(np.floor(np.log10(last - first)))
+    ends = np.floor(first * 10.0**digits + 1e-9), np.ceil(last * 10.0**digits - 1e-9)
+    return [round(float(end) / 10.0**digits, digits) for end in ends]

@@ -24,7 +24,7 @@ def functional_plots(summary: Summary, tables: dict[str, pd.DataFrame]) -> dict[
         is_curve = summary["trait"]["kind"] == "curve"
         plots["accuracy"] = [plot_curves(groups, summary)] if is_curve else plot_matrices(groups, summary)
     if "scan" in tables:
-        genes = tables["scan"].dropna(subset="gain")
+        genes = tables["scan"]
         nodes = genes.assign(name=genes["gene"], position=(genes["start"] + genes["end"]) // 2)
         plot = plot_manhattan(
             nodes.assign(importance=nodes["gain"].clip(lower=0)), "gene", label="held-out gain"

@@ -94,6 +94,12 @@ def accuracy_section(summary: Summary) -> Section:
             + " Each trait is in units of its SD."
             * (summary["trait"]["kind"] == "vector")
         )
+    if count := summary.get("measured", {}).get("beyond_span"):
+        clock, (first, last) = summary["measured"]["names"][0], summary["measured"]["span"]
+        notes.append(
+            f"{count:,} measurements are neither fitted nor scored: their {clock} lies well outside {first:.14g} to "
+            f"{last:.14g}, the span of the training people."
+        )
     if summary.get("scored_against"):
         notes.append(f"Scored against the trait {summary['scored_against']}.")
     if rows and summary.get("covariates"):
@@ -193,7 +199,14 @@ def regions_section(summary: Summary) -> Section:
         [item["name"], item["chromosome"], *(number(item[key]) for key in keys)]
         for item in summary.get("regions", [])
     ]
-    return Section("Regions", ["region", "chromosome", "first variant", "last variant", "variants"], rows)
+    notes = []
+    if rows and summary["options"].get("spacing") == "position":
+        notes.append(
+            "A variant weighs as much as the stretch around it, so one beside a gap, such as a centromere, ranks "
+            "high in importance for any trait. With --spacing rank all weigh the same."
+        )
+    header = ["region", "chromosome", "first variant", "last variant", "variants"]
+    return Section("Regions", header, rows, notes)
 
 
 def scan_section(summary: Summary) -> Section:

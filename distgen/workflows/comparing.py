@@ -3,7 +3,6 @@
 import time
 from contextlib import ExitStack
 from dataclasses import dataclass
-from itertools import combinations
 from numbers import Integral
 from pathlib import Path
 from typing import Any
@@ -18,7 +17,7 @@ from distgen.data.tables import TableSource, write_table
 from distgen.data.topology import Topology
 from distgen.errors import DistgenError, require_choice
 from distgen.kernels.operator import Array
-from distgen.model.bootstrap import LEVEL, bootstrap, interval
+from distgen.model.bootstrap import LEVEL, bootstrap
 from distgen.model.estimator import Estimator
 from distgen.model.inputs import folder_defaults
 from distgen.model.metrics import evaluate
@@ -28,7 +27,8 @@ from distgen.report.figures import SMALLEST_GROUP
 from distgen.report.page import write_page
 from distgen.runtime import current_runtime
 from distgen.runtime.outputs import Location, staged_folder
-from distgen.workflows.fitting import assign_sets, checkpoint_folder, fit_and_predict, write_run
+from distgen.workflows.fitting import assign_sets, checkpoint_folder, fit_and_predict, unused, write_run
+from distgen.workflows.intervals import resampling_units, with_intervals
 from distgen.workflows.lineup import Models, blaming, line_up, shared_variants
 from distgen.workflows.results import (
     Results,
@@ -48,8 +48,6 @@ _FILES = (
     "report.html",
     "models",
 )
-# Fewer FIDs than this are more likely populations or centres, and too few to resample.
-_FEWEST_FAMILIES = 20
 
 
 @dataclass(frozen=True)
@@ -150,7 +148,7 @@ def compare(
         rules = {"relatives": relatives, "kinship": kinship, "balance": balance, "seed": seed}
         sets, options = _deal(lineup, cohort := cohort[...], test, validation, split, rules)
         cohort = shared_variants(cohort, settings)
-        units, resampled = _units(cohort.samples.get_level_values(0), sets, resample)
+        units, resampled = resampling_units(cohort.samples.get_level_values(0), sets, resample)
         pooled = sets if same_training else np.where(sets == "validation", "train", sets)
         own_sets = {name: sets if model.default_validation else pooled for name, model in lineup.items()}
         for name, model in lineup.items():
@@ -174,12 +172,11 @@ def compare(
         observed = inputs.observed(cohort[sets == "test"])
         with runtime.timing() as seconds:
             draws = bootstrap(trait.kind, observed, tested, units=units, resamples=resamples, seed=seed)
-        rows, differences = _judge(rows, [evaluate(trait.kind, observed, values) for values in tested], draws)
-
-        unassigned = cohort.samples[cohort.complete & (sets == "")].to_frame(index=False)
-        excluded = pd.concat(
-            [cohort.excluded, cohort.incomplete, unassigned.assign(reason="in no set of the split")]
+        rows, differences = with_intervals(
+            rows, [evaluate(trait.kind, observed, values) for values in tested], draws
         )
+
+        excluded = pd.concat([cohort.excluded, unused(cohort, sets)])
         provenance = cohort.provenance()
         plain = {name: value for name, value in settings.items() if name not in ("topology", "genes")}
         summary = {
@@ -236,26 +233,6 @@ def _deal(
     return sets, options
 
 
-def _units(fids: pd.Index, sets: np.ndarray, resample: str) -> tuple[np.ndarray, dict[str, Any]]:
-    """The unit with which each test person is resampled, and what the summary says of that."""
-    tested = fids[sets == "test"]
-    # PLINK gives the FID 0 to people without a family.
-    alone, people = np.asarray(tested.isin(["0", ""])), np.arange(len(tested))
-    families = pd.factorize(np.where(alone, -1 - people, pd.factorize(tested)[0]))[0]
-    count = int(families.max()) + 1
-    if resample == "families" and count < _FEWEST_FAMILIES:
-        raise DistgenError(
-            f"The test set has {count} FIDs, and --resample families needs at least {_FEWEST_FAMILIES}. Raise "
-            "--test, or keep relatives out of the test set with --relatives."
-        )
-    by_family = resample != "people" and _FEWEST_FAMILIES <= count < len(people)
-    return families if by_family else people, {
-        "unit": "families" if by_family else "people",
-        "families": count,
-        "sharing_fid_with_training": int((tested.isin(fids[~np.isin(sets, ["test", ""])]) & ~alone).sum()),
-    }
-
-
 def _fit(
     model: Estimator, cohort: Cohort, sets: np.ndarray, checkpoints: Location | None
 ) -> tuple[dict[str, Any], pd.DataFrame]:
@@ -273,34 +250,6 @@ def _values(model: Estimator, predictions: pd.DataFrame, name: str) -> tuple[Arr
     rows = predictions[predictions["set"] == name]
     columns = class_columns(model) if model.inputs_.kind == "multiclass" else "predicted"
     return rows["observed"].to_numpy(float), rows[columns].to_numpy(float)
-
-
-def _judge(
-    rows: list[dict[str, Any]], scores: list[dict[str, Any]], draws: dict[str, Array]
-) -> tuple[list[dict[str, Any]], list[dict[str, Any]]]:
-    """The rows with their test metrics and their differences from the first, and the differences of every pair."""
-
-    def estimate(name: str, value: float | None, values: Array) -> dict[str, float | None]:
-        low, high = (None, None) if value is None else interval(values)
-        return {name: value, f"{name}_low": low, f"{name}_high": high}
-
-    def difference(name: str, metric: str, one: int, other: int) -> dict[str, float | None]:
-        first, second = scores[one][metric], scores[other][metric]
-        value = None if first is None or second is None else first - second
-        return estimate(name, value, draws[metric][one] - draws[metric][other])
-
-    judged = [row | {"test_n": score["n"]} for row, score in zip(rows, scores, strict=True)]
-    for place, row in enumerate(judged):
-        for metric in draws:
-            row |= estimate(f"test_{metric}", scores[place][metric], draws[metric][place])
-        for metric in draws:
-            row |= difference(f"delta_{metric}", metric, place, 0)
-    return judged, [
-        {"model": rows[one]["model"], "against": rows[other]["model"], "metric": metric}
-        | difference("delta", metric, one, other)
-        for other, one in combinations(range(len(rows)), 2)
-        for metric in draws
-    ]
 
 
 def _numeric(table: pd.DataFrame) -> pd.DataFrame:

@@ -114,7 +114,6 @@ def write_run(
         training = predictions[predictions["set"] == "train"]
         cross_validated = training.assign(set="cross_validated", predicted=model.cross_validated_.to_numpy())
 
-    unassigned = cohort.samples[cohort.complete & (sets == "")].to_frame(index=False)
     provenance, design = cohort.provenance(), model.inputs_.design
     details = {
         "samples": int(np.count_nonzero(sets != "")),
@@ -133,11 +132,17 @@ def write_run(
         model,
         cohort,
         predictions=predictions,
-        excluded=pd.concat([cohort.incomplete, unassigned.assign(reason="in no set of the split")]),
+        excluded=unused(cohort, sets),
         details=details,
         cross_validated=cross_validated,
         tables=model.tables(),
     )
+
+
+def unused(cohort: Cohort, sets: np.ndarray) -> pd.DataFrame:
+    """FID, IID and reason of each person of `cohort` who is in no set."""
+    unassigned = cohort.samples[cohort.complete & (sets == "")].to_frame(index=False)
+    return pd.concat([cohort.incomplete, unassigned.assign(reason="in no set of the split")])
 
 
 def plan_run(model: Estimator, cohort: Cohort, **split: Any) -> Plan:

@@ -60,6 +60,10 @@ def judge_measured(
     found: dict[str, Any] = {"metrics": {name: layout.evaluate(*values) for name, values in arrays.items()}}
     last, (observed, predicted, times) = list(arrays.items())[-1]
     found["measured"] = {"set": last, "names": layout.names, "shape": layout.shape, "span": layout.span}
+    if layout.kind == "curve":
+        found["measured"]["beyond_span"] = sum(
+            int(np.sum(~np.isnan(truth) & np.isnan(guess))) for truth, guess, _ in arrays.values()
+        )
     if layout.kind == "vector":
         found["measured"]["metrics"] = {
             name: evaluate("quantitative", observed[:, cell], predicted[:, cell])

@@ -24,7 +24,7 @@ from distgen.runtime import Runtime, current_runtime
 from distgen.runtime.outputs import Location
 from distgen.runtime.plan import Plan, Step, pass_over_genotypes
 from distgen.runtime.scratch import Scratch
-from distgen.workflows.fitting import assign_sets
+from distgen.workflows.fitting import assign_sets, unused
 from distgen.workflows.results import run_folder
 
 # Every gene is measured against one baseline, so an unlucky one would raise them all. A mean of fits is steadier.
@@ -126,10 +126,13 @@ def scan(
             "options": model.options() | {"scan": True} | options,
             "seed": splitting.get("seed", 0),
         }
-        unassigned = cohort.samples[cohort.complete & (sets == "")].to_frame(index=False)
-        excluded = pd.concat([cohort.incomplete, unassigned.assign(reason="in no set of the split")])
         return results.write(
-            baseline, cohort, predictions=None, excluded=excluded, details=details, tables={"scan": table}
+            baseline,
+            cohort,
+            predictions=None,
+            excluded=unused(cohort, sets),
+            details=details,
+            tables={"scan": table},
         )
 
 

@@ -98,6 +98,28 @@ def test_neither_the_counted_allele_nor_the_length_of_the_region_matters():
     np.testing.assert_allclose(effects[0] * (-1) ** np.arange(M), effects[1], atol=1e-4)
 
 
+@pytest.mark.parametrize("unit", [1e-25, 1e25])
+def test_effects_are_in_the_traits_units_however_large(unit):
+    plain, scaled = (
+        fitted(dg.FNN(**SMALL | {"epochs": 2}), cohort(table(y=(FIRST + noise(1)) * size))).tables()
+        for size in (1, unit)
+    )
+    for name, column, factor in (
+        ("importance", "importance", 1),
+        ("importance", "effect", unit),
+        ("effects", "effect", unit),
+    ):
+        np.testing.assert_allclose(scaled[name][column] / factor, plain[name][column], atol=1e-4)
+
+
+@pytest.mark.parametrize("kind", [dg.FNN, dg.NN])
+def test_variants_that_no_training_person_carries_hardly_move_a_prediction(kind):
+    calls = np.zeros((3, len(IDS)), int)
+    calls[[0, 1, 2], [510, 520, 530]] = 1
+    people = cohort(table(y=noise(1)), calls, VARIANTS[:3])
+    assert np.ptp(fitted(kind(epochs=5), people).predict(people)) < 0.5
+
+
 def test_classes():
     classes = np.array(["low", "mid", "high"])[np.digitize(FIRST + noise(0.2), [-0.5, 0.5])]
     people = cohort(table(y=classes))
@@ -172,6 +194,7 @@ def test_two_genes_from_the_command_line_to_new_predictions(command, files, tmp_
     assert importance[1] > importance[2]
     page = (tmp_path / "run/report.html").read_text()
     assert ("The effect function along &lt;b&gt;$x^2$" in page) == (command == "fnn")
+    assert ("beside a gap" in page) == (command == "fnn")
     assert "<b>" not in page and IDS[17] not in page + json.dumps(summary)
     run("predict", tmp_path / "run", files / "geno", "--covar", files / "y.csv", "--out", tmp_path / "new")
     old, new = (pd.read_csv(tmp_path / name / "predictions.tsv", sep="\t") for name in ("run", "new"))

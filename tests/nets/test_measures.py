@@ -83,6 +83,25 @@ def test_predictions_at_any_time(curves, tmp_path):
     assert "age from 40 to 70" in refused(*start, "--at", "50,90")
 
 
+def test_a_stray_time_is_counted_and_changes_nobody_elses_curve(tmp_path):
+    split = table(set=np.repeat(["train", "validation", "test"], N // 3))
+    strays = pd.DataFrame({"IID": IDS[[0, 200, 400]], "age": 999, "bmi": 55.5})
+    summaries, curves = [], []
+    for name, long in (("clean", LONG), ("typed", pd.concat([LONG, strays]))):
+        model = dg.FNN(layers=0, knots=6, penalty=1e-7)
+        summaries.append(dg.run(model, cohort(long, **CURVE), tmp_path / name, split=split)["measured"])
+        curves.append(model.predict(cohort()))
+    pd.testing.assert_frame_equal(*curves, atol=1e-4)
+    assert [found["beyond_span"] for found in summaries] == [0, 3]
+    assert "3 measurements are neither fitted nor scored" in (tmp_path / "typed/report.html").read_text()
+
+
+def test_times_far_from_zero_keep_their_digits(tmp_path):
+    model = dg.FNN(**SMALL | {"epochs": 1})
+    dg.run(model, cohort(LONG.assign(age=LONG["age"] + 2460000000), **CURVE), tmp_path)
+    assert model.tables()["effects"]["on"].unique().tolist() == [f"age=24600000{age}" for age in (43, 55, 67)]
+
+
 def test_the_test_peoples_curves_do_not_reach_the_fit(tmp_path):
     split = table(set=np.repeat(["train", "validation", "test"], N // 3))
     held_out, weights = LONG["IID"].isin(IDS[400:]), []
@@ -136,6 +155,7 @@ def test_a_long_table_in_any_order_with_a_covariate_on_first_rows_alone():
         (LONG, {"time": "age", "trait": "bmi,sex"}, "a curve of one trait"),
         (LONG.assign(age="baseline"), CURVE, "holds words"),
         (LONG.assign(age=50), CURVE, "has the same age"),
+        (LONG.assign(age=50 + LONG["IID"].isin(IDS[:4])), CURVE, "needs 5 training people at each end"),
         (
             LONG.assign(sex=LONG["age"] // 50),
             CURVE | {"covar_name": "sex"},

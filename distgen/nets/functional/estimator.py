@@ -12,8 +12,8 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from distgen.data.cohort import Cohort
-from distgen.data.regions import Region, gene_regions, locate_regions, parse_regions
-from distgen.data.tables import TableSource, examples, without_credentials
+from distgen.data.regions import Region, gene_regions, locate_regions, occupied, parse_regions, rows_of
+from distgen.data.tables import TableSource, without_credentials
 from distgen.data.values import names_in
 from distgen.errors import DistgenError, require_choice
 from distgen.kernels.operator import Array
@@ -39,6 +39,9 @@ from distgen.runtime.plan import FLOAT32_MULTIPLY_ADDS
 Floats = NDArray[np.float32]
 # Calls are expanded this many at a time.
 _PART = 1 << 24
+# Weights start at the inverse of the inputs' SD. Where hardly any training person carries a variant, that would
+# give a new carrier a wild prediction.
+_LEAST_VARIANCE = 0.01
 
 
 class RegionNetwork(AnyTraitNetwork):
@@ -62,7 +65,7 @@ class RegionNetwork(AnyTraitNetwork):
 
     def narrow(self, cohort: Cohort) -> Cohort:
         """The cohort with only the variants of this model's regions, so that no others are read."""
-        return cohort.with_variants(_rows_of(self._locate(cohort, listed=True)))
+        return cohort.with_variants(rows_of(self._locate(cohort, listed=True)))
 
     def tables(self) -> dict[str, pd.DataFrame]:
         """`importance` has each variant's effect. An FNN's `effects` has the effect function along each region."""
@@ -99,7 +102,7 @@ class RegionNetwork(AnyTraitNetwork):
             raise DistgenError(f"{self.kind} reads genotypes, not --grm or --features. Give genotypes.")
         if bool(names_in(self.gene)) != (self.genes is not None):
             raise DistgenError(
-                "--gene NAME picks genes from the file --genes. Give both, or use --scan for all."
+                "--gene NAME picks genes from the file --genes. Give both, or use fnn --scan for all."
             )
         variants, table = genotypes.variants, parse_regions(self.region)
         if self.genes is not None:
@@ -110,11 +113,7 @@ class RegionNetwork(AnyTraitNetwork):
             self._genes_read, table = {key: genes} if listed else {}, pd.concat([table, genes])
         if table.empty:
             table = parse_regions(list(variants["chromosome"].unique()))
-        regions = locate_regions(table, variants, self.flank)
-        for name in dict.fromkeys(region.name for region in regions):
-            if not any(len(region.rows) for region in regions if region.name == name):
-                raise DistgenError(_why_empty(next(r for r in regions if r.name == name), variants, listed))
-        return [region for region in regions if len(region.rows)]
+        return occupied(locate_regions(table, variants, self.flank), variants, sieved=not listed)
 
     def _sketch(self, training: Cohort) -> Sketch:
         return self._sketch_of([len(region.rows) for region in self._locate(training, listed=True)])
@@ -135,7 +134,7 @@ class RegionNetwork(AnyTraitNetwork):
 
     def _prepare(self, training: Cohort) -> Inputs:
         regions = self._locate(training)
-        used = _rows_of(regions)
+        used = rows_of(regions)
         place = pd.Index(used).get_indexer
         self.regions_ = [Region(r.name, r.chromosome, r.start, r.end, place(r.rows)) for r in regions]
         self.inputs_ = Inputs.fit(training, used, self._fit_layout(training))
@@ -151,6 +150,7 @@ class RegionNetwork(AnyTraitNetwork):
         )
         self._spreads = np.nan_to_num(sample).std(axis=1, dtype=float)
         self._variances = self._coded(self._neighbours.fill(sample, self._means)).var(axis=0, dtype=float)
+        self._variances += max(0, _LEAST_VARIANCE - self._variances.sum()) / len(self._variances)
         self._penalties = self._penalties_for(len(training))
         return self.inputs_
 
@@ -223,10 +223,12 @@ class RegionNetwork(AnyTraitNetwork):
 
     def _describe(self, training: Examples) -> dict[str, Any]:
         names, directions = readouts(self.inputs_, self.outcome_)
-        slopes = slopes_of(self.network_, training, directions)
+        # The units go on last, since the squares of very large or small ones lie outside float32.
+        units = np.linalg.norm(directions, axis=1, keepdims=True)
+        slopes = slopes_of(self.network_, training, directions / units)
         by_variant = self._by_variant(slopes)
-        effects, sizes = by_variant.mean(axis=1, dtype=float), np.square(directions).sum(axis=1)
-        importance = np.sqrt((1 / sizes) @ np.square(by_variant).mean(axis=1)) * self._spreads
+        effects = by_variant.mean(axis=1, dtype=float) * units
+        importance = np.sqrt(np.square(by_variant).mean(axis=1).sum(axis=0)) * self._spreads
         columns = [f"effect_{name}" for name in names] if len(names) > 1 else ["effect"]
         variants = self._variants
         table = pd.DataFrame(
@@ -234,7 +236,7 @@ class RegionNetwork(AnyTraitNetwork):
         )
         table[["chromosome", "position", "alt"]] = variants[["chromosome", "position", "alt"]]
         by_alt = pd.DataFrame(effects.T * np.where(self._alt_is_major, -1, 1)[:, None] + 0.0, columns=columns)
-        self._tables = {"importance": table.join(by_alt), **self._more_tables(names, slopes)}
+        self._tables = {"importance": table.join(by_alt), **self._more_tables(names, units, slopes)}
         positions = variants["position"].to_numpy()
         regions = [
             {
@@ -248,7 +250,7 @@ class RegionNetwork(AnyTraitNetwork):
         ]
         return {"variants": len(variants), "regions": regions}
 
-    def _more_tables(self, names: list[str], slopes: Array) -> dict[str, pd.DataFrame]:
+    def _more_tables(self, names: list[str], units: Array, slopes: Array) -> dict[str, pd.DataFrame]:
         return {}
 
     def _save(self, saved: SavedModel) -> None:
@@ -305,27 +307,3 @@ def strengths_in(option: str, given: Any) -> list[float]:
             f"{option} cannot be {given!r}. Give a number above 0, or several, as in 1e-8,1e-6."
         )
     return list(dict.fromkeys(values))
-
-
-def _rows_of(regions: list[Region]) -> NDArray[np.int64]:
-    """Each variant once, with its neighbours beside it."""
-    ordered = sorted(regions, key=lambda region: (region.chromosome, region.start))
-    return pd.unique(np.concatenate([region.rows for region in ordered]))
-
-
-def _why_empty(region: Region, variants: pd.DataFrame, listed: bool) -> str:
-    positions = variants["position"][variants["chromosome"] == region.chromosome]
-    if not listed:
-        return (
-            f"{region.name} holds no usable variant: one that is autosomal and varies among the people kept. Widen "
-            "it with --flank, or choose another."
-        )
-    if positions.empty:
-        return (
-            f"{region.name} holds no variant: the genotypes have no chromosome {region.chromosome}, only "
-            f"{examples(variants['chromosome'].unique(), 25)}. Give --region CHR:FROM-TO, or --gene with --genes."
-        )
-    return (
-        f"{region.name} holds no variant. On chromosome {region.chromosome} the genotypes run from "
-        f"{positions.min():,} to {positions.max():,}. Check the genome build, or widen it with --flank."
-    )

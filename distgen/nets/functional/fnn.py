@@ -159,14 +159,14 @@ class FNN(RegionNetwork):
             found[..., region.rows] += block @ integrals.T
         return found
 
-    def _more_tables(self, names: list[str], slopes: Array) -> dict[str, pd.DataFrame]:
+    def _more_tables(self, names: list[str], units: Array, slopes: Array) -> dict[str, pd.DataFrame]:
         positions, parts = self._variants["position"].to_numpy(), []
         for region, (modes, t, _), block in zip(
             self.regions_, self._functions, self._blocks(slopes), strict=True
         ):
             place = {"region": region.name, "chromosome": region.chromosome}
             along = np.interp(_PLOTTED, t, positions[region.rows]).round().astype(np.int64)
-            for name, curves in zip(names, block @ modes.at(_PLOTTED).T, strict=True):
+            for name, curves in zip(names, block @ modes.at(_PLOTTED).T * units[..., None], strict=True):
                 moments = {"effect": curves.mean(axis=0), "sd": curves.std(axis=0)}
                 parts.append(pd.DataFrame({**place, "position": along, "on": name, **moments}))
         return {"effects": pd.concat(parts, ignore_index=True)}

@@ -86,12 +86,12 @@ class CurveOutcome(VectorOutcome):
     def targets(self, observed: Array, times: Array | None = None) -> np.ndarray:
         assert times is not None
         values, parts = super().targets(observed, times), []
-        known = ~np.isnan(values)
+        known = ~np.isnan(values) & self.layout.reaches(times)
         for rows in self._parts(times):
             terms = np.dstack([self._basis(times[rows]), np.nan_to_num(values[rows])]) * known[rows, :, None]
             parts.append(np.float32(terms.mT @ terms))
         # Over the people, the loss is then the mean over measurements.
-        return np.concatenate(parts).reshape(len(values), -1) * np.float32(len(values) / known.sum())
+        return np.concatenate(parts).reshape(len(values), -1) * np.float32(len(values) / (known.sum() or 1))
 
     def loss(self, outputs: Tensor, targets: Tensor) -> Tensor:
         errors = torch.nn.functional.pad(outputs, (0, 1), value=-1.0).transpose(0, 1)
@@ -108,7 +108,7 @@ class CurveOutcome(VectorOutcome):
 
     def readouts(self) -> tuple[list[str], Array]:
         t, (first, last) = np.array([0.1, 0.5, 0.9]), self.layout.span
-        names = [f"{self.layout.names[0]}={time:g}" for time in first + t * (last - first)]
+        names = [f"{self.layout.names[0]}={time:.14g}" for time in first + t * (last - first)]
         return names, self._modes.at(t) * self.layout.sd
 
     def _basis(self, times: Array) -> Array:
