@@ -23,7 +23,10 @@ class KernelOperator(Protocol):
         """The diagonal of K."""
 
     def power_sums(self) -> Array:
-        """The sums of K's entries raised to the powers 1 to 2 · `MAX_DEGREE`."""
+        """The sums of K's entries raised to the powers 1 to 2 · `MAX_DEGREE`.
+
+        An operator that holds no entries gives the first alone, and multiplies by no higher power.
+        """
 
     def subset(self, samples: slice) -> "KernelOperator":
         """The kernel of a run of the samples."""

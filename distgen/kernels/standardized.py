@@ -43,9 +43,22 @@ class Standardized:
             raise DistgenError("This needs genotypes, and a finished kernel (--grm) holds none.")
         return cls(cohort.genotypes, cohort.frequencies)
 
+    def select(self, span: slice) -> "Standardized":
+        """A run of the variants."""
+        variants = np.arange(self.n_variants)[span]
+        part = Standardized(
+            self.genotypes.select(variants=variants), self.frequencies[span], self.swapped[span]
+        )
+        part.missing_rates = self.missing_rates[span]
+        return part
+
     def __getstate__(self) -> dict[str, Any]:
         # What took a pass over the genotypes travels to workers. Tables that are quick to make do not.
         return {name: value for name, value in vars(self).items() if name not in ("dosages", "levels")}
+
+    @cached_property
+    def blocks(self) -> list[tuple[int, int]]:
+        return self.genotypes.blocks()
 
     @cached_property
     def missing_rates(self) -> Array:

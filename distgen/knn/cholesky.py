@@ -21,6 +21,7 @@ class CholeskySolver(Solver):
     """Holds the terms and P in float64."""
 
     exact = True
+    short_step = 1e-5
 
     def __init__(self, terms: Terms, design: Array, trait: Array) -> None:
         self._kernel = DenseKernel(terms.kernel.to_dense())

@@ -17,15 +17,29 @@ _SANDWICH_PROBES = 8
 
 
 def unweighted_equations(solvers: Sequence[Solver]) -> tuple[Array, Array]:
-    """F and u of MINQUE(0), where V = I. Both are exact at any size."""
+    """F, exact or else one estimate for each probe, and u of MINQUE(0), where V = I."""
     matrices, targets = [], []
     for solver in solvers:
         basis = solver.fixed.basis
-        products = solver.terms.each(np.column_stack([solver.trait, basis]))
+        products = solver.trait_and_basis_products()
         outer, inner = products[:, :, 1:], basis.T @ products[:, :, 1:]
-        matrices.append(solver.terms.gram() - 2 * _inner(outer, outer) + _inner(inner, inner))
+        if solver.terms.has_gram:
+            matrices.append(solver.terms.gram()[None] - 2 * _inner(outer, outer) + _inner(inner, inner))
+        else:
+            traces = solver.terms.n_samples * solver.terms.mean_diagonals - inner.trace(axis1=1, axis2=2)
+            matrices.append(_probed_gram(solver, *traces))
         targets.append(products[:, :, 0] @ solver.trait)
     return np.sum(matrices, axis=0), np.sum(targets, axis=0)
+
+
+def _probed_gram(solver: Solver, trace: float, freedom: float) -> Array:
+    """tr(ΠH_rΠH_s) for K and I, once for each probe. Only tr(E²) is left to them, with E = K less its mean."""
+    ((products, probes),) = solver.projected_probe_products()
+    excess, count = products - trace / freedom * probes, probes.shape[1]
+    squares, zeros = (count * np.einsum("ib,ib->b", excess, side) for side in (excess, probes))
+    # z'Ez averages zero, and for a product kernel z'E²z follows it with about this slope.
+    squares -= squares.mean() / max(trace, 1e-300) * zeros
+    return np.array([[[square + trace**2 / freedom, trace], [trace, freedom]] for square in squares])
 
 
 def weighted_equations(solvers: Sequence[Solver]) -> tuple[Array, Array]:
@@ -47,19 +61,36 @@ def weighted_equations(solvers: Sequence[Solver]) -> tuple[Array, Array]:
 
 def target_covariance(solvers: Sequence[Solver], theta: Array, *, weighted: bool) -> Array:
     """The covariance of u when the trait's components are `theta`: 2 tr(A_r V A_s V), with A_r = P H_r P."""
+    covariance = _weighted_covariance if weighted else _unweighted_covariance
+    total = np.sum([covariance(solver, theta) for solver in solvers], axis=0)
+    return total + total.T
 
-    def quadratic_forms(solver: Solver, vectors: Array) -> Array:
-        if not weighted:
-            return solver.fixed.remove(solver.terms.each(solver.fixed.remove(vectors)))
+
+def _unweighted_covariance(solver: Solver, theta: Array) -> Array:
+    total = np.zeros((len(theta), len(theta)))
+    for once in solver.projected_probe_products():
+        # Every A_s A_r z, which gives both V A_r z and A_s V z. The last term's A is only the projection.
+        left, right = [], theta[-1] * once
+        for weight, form in zip(theta[:-1], once, strict=False):
+            twice = solver.fixed.remove(solver.terms.each(form))
+            left.append(np.tensordot(theta, twice, axes=1))
+            twice *= weight
+            right += twice
+        left.append(np.tensordot(theta, once, axes=1))
+        total += [_inner(side[None], right)[0] for side in left]
+    return total
+
+
+def _weighted_covariance(solver: Solver, theta: Array) -> Array:
+    def quadratic_forms(vectors: Array) -> Array:
         solved = solver.solve(vectors, rough=True)
         return solver.solve_each(solver.terms.each(solved), solver.solve(solved, rough=True), rough=True)
 
     total = np.zeros((len(theta), len(theta)))
-    for solver in solvers:
-        for probes in solver.probes(_SANDWICH_PROBES if weighted else None):
-            left = [solver.terms.combined(theta, form) for form in quadratic_forms(solver, probes)]
-            total += _inner(np.stack(left), quadratic_forms(solver, solver.terms.combined(theta, probes)))
-    return total + total.T
+    for probes in solver.probes(_SANDWICH_PROBES):
+        left = [solver.terms.combined(theta, form) for form in quadratic_forms(probes)]
+        total += _inner(np.stack(left), quadratic_forms(solver.terms.combined(theta, probes)))
+    return total
 
 
 def minimise(matrix: Array, target: Array, lower: Array | None = None) -> Array:

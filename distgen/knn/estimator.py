@@ -1,5 +1,6 @@
 """The kernel neural network as an estimator."""
 
+from contextlib import AbstractContextManager
 from dataclasses import asdict, fields
 from numbers import Integral
 from typing import Any
@@ -11,12 +12,13 @@ import xxhash
 from distgen.data.cohort import Cohort
 from distgen.errors import DistgenError, require_choice
 from distgen.kernels.gcta import GctaKernel
+from distgen.kernels.linear import LinearKernel, hold_linear
 from distgen.kernels.operator import MAX_DEGREE, Array
 from distgen.kernels.precision import PRECISIONS
 from distgen.kernels.product import MISSING_RULES, ProductKernel
 from distgen.kernels.recipe import Recipe
 from distgen.kernels.standardized import Standardized
-from distgen.kernels.tiled import hold_kernel
+from distgen.kernels.tiled import TiledKernel, hold_kernel
 from distgen.knn.components import describe_components, liability_factor
 from distgen.knn.fitting import Problem, Settings
 from distgen.knn.kernel_part import KernelPart
@@ -36,7 +38,7 @@ _PERSONAL_SHARE = 0.15
 
 
 class KNN(Estimator):
-    """A kernel neural network (Hou et al., AIGen): a mixed model with covariance θ₁K + θ₂K∘K + … + θI.
+    """A kernel neural network (AIGen): a mixed model with covariance θ₁K + θ₂K∘K + … + θI.
 
     Args:
         degree: The highest Hadamard power of the kernel, 1 to 3. Degree 1 is GBLUP, or GREML.
@@ -98,6 +100,11 @@ class KNN(Estimator):
     def fixed_effects_(self) -> pd.Series:
         return pd.Series(self._beta, self.inputs_.design.names[: len(self._beta)])
 
+    def check(self, training: Cohort) -> None:
+        super().check(training)
+        if not training.require_trait().measures:  # `Inputs.fit` says which models fit those
+            self._check_options(training)
+
     def plan(self, training: Cohort, held_out: Cohort) -> list[Step]:
         trait, design = training.require_trait(), Design.fit(training.covariates).matrix(training.covariates)
         problem = self._problem(training, design, trait.values)
@@ -117,9 +124,7 @@ class KNN(Estimator):
         purpose = repr(
             (problem.settings, xxhash.xxh3_128_hexdigest(np.column_stack([trait, design]).tobytes()))
         )
-        with hold_kernel(
-            self._recipe(training, genotypes, problem), purpose=purpose, reserved=problem.nbytes
-        ) as kernel:
+        with self._hold(training, genotypes, problem, purpose) as kernel:
             terms = Terms(kernel, self.degree)
             estimate, blup = problem.solve(terms)
             factor = liability_factor(self.prevalence, trait.mean()) if self.prevalence else None
@@ -127,7 +132,9 @@ class KNN(Estimator):
             # K = ZZ'/m, so its part of a prediction is a score over variants: exact, and about no one person.
             has_effects = genotypes is not None and self.missing == "mean"
             polynomial = estimate.theta[:-1] * ((terms.powers[:-1] > 1) | (not has_effects))
-            own_values = np.zeros(len(training))
+            own_values, sums = np.zeros(len(training)), None
+            if blup and isinstance(kernel, LinearKernel):
+                sums = kernel.to_variants(blup.alpha[problem.order, None])[:, 0]
             if blup and polynomial.any():
                 own_values[problem.order] = kernel.multiply(
                     polynomial[None], blup.alpha[problem.order, None]
@@ -144,8 +151,9 @@ class KNN(Estimator):
             )
         else:
             if genotypes and has_effects:
-                with current_runtime().stage("effects"):
-                    sums = genotypes.multiply_transposed(blup.alpha)
+                if sums is None:
+                    with current_runtime().stage("effects"):
+                        sums = genotypes.multiply_transposed(blup.alpha)
                 self._effects = sums * estimate.theta[0] / genotypes.n_variants
             if polynomial.any():
                 self._kernel_part = KernelPart.of(training, blup.alpha, polynomial, own_values)
@@ -162,6 +170,7 @@ class KNN(Estimator):
             "fixed_effects": self.fixed_effects_.astype(object).mask(personal, None).to_dict(),
             "solver": {
                 "traces": "exact" if problem.exact else "random probes",
+                "kernel": "matrix-free" if isinstance(kernel, LinearKernel) else "tiles",
                 "probes": estimate.probes,
                 "iterations": estimate.iterations,
                 **facts,
@@ -169,12 +178,19 @@ class KNN(Estimator):
             "individual_level": self._kernel_part is not None or bool(personal.any()),
         }
 
-    def _recipe(self, training: Cohort, genotypes: Standardized | None, problem: Problem) -> Recipe:
+    def _hold(
+        self, training: Cohort, genotypes: Standardized | None, problem: Problem, purpose: str
+    ) -> AbstractContextManager[TiledKernel | LinearKernel]:
+        recipe: Recipe
         if training.grm is not None:
-            return GctaKernel(training.grm, training.grm_rows[problem.order])
-        if genotypes is None or self.batches > 1:
-            genotypes = Standardized.of(training[problem.order])
-        return ProductKernel(genotypes, missing=self.missing, precision=self.precision)
+            recipe = GctaKernel(training.grm, training.grm_rows[problem.order])
+        else:
+            if genotypes is None or self.batches > 1:
+                genotypes = Standardized.of(training[problem.order])
+            if problem.is_matrix_free(genotypes.n_variants, self.missing):
+                return hold_linear(genotypes, reserved=problem.nbytes)
+            recipe = ProductKernel(genotypes, missing=self.missing, precision=self.precision)
+        return hold_kernel(recipe, purpose=purpose, reserved=problem.nbytes)
 
     def _predict(self, cohort: Cohort, match: str) -> Prediction:
         inputs, part = self.inputs_, self._kernel_part

@@ -13,6 +13,8 @@ from distgen.kernels.precision import factorising_is_cheap
 from distgen.kernels.tiles import span_length
 from distgen.knn.cholesky import CholeskySolver, cholesky_bytes
 from distgen.knn.conjugate import ConjugateSolver, conjugate_bytes
+from distgen.knn.costs import matrix_free_is_cheaper
+from distgen.knn.lanczos import LanczosSolver
 from distgen.knn.minque import RESIDUAL_FLOOR, Estimate, estimate_components, safe_residual, trait_variance
 from distgen.knn.solver import FixedEffects, NotPositiveDefinite, Solver
 from distgen.knn.terms import Terms
@@ -106,6 +108,11 @@ class Problem:
             "Use --precision fast, or --batches." if self.exact else "Raise --memory.",
         )
 
+    def is_matrix_free(self, n_variants: int, missing: str) -> bool:
+        """Whether to multiply with the genotypes rather than hold the kernel. A finished one has no variants."""
+        possible = self.settings.degree == 1 and missing == "mean" and not self.exact and n_variants > 0
+        return possible and matrix_free_is_cheaper(len(self._trait), n_variants, self.settings.method)
+
     def solve(self, terms: Terms) -> tuple[Estimate, Blup | None]:
         """The components, and the solution at them unless they leave V singular or indefinite."""
         settings, runtime = self.settings, current_runtime()
@@ -133,11 +140,9 @@ class Problem:
         if span_length(samples) < terms.n_samples:
             terms = terms.subset(samples)
         design, trait = self._design[self.order[samples]], self._trait[self.order[samples]]
-        return (
-            CholeskySolver(terms, design, trait)
-            if exact
-            else ConjugateSolver(terms, design, trait, seed=seed)
-        )
+        if exact:
+            return CholeskySolver(terms, design, trait)
+        return (LanczosSolver if terms.degree == 1 else ConjugateSolver)(terms, design, trait, seed=seed)
 
     def _blup(self, solver: Solver, theta: Array) -> Blup | None:
         terms, iterated = solver.terms, self.settings.method == "iterated"

@@ -25,8 +25,6 @@ RESIDUAL_FLOOR = 1e-6
 _TWIN_FLOOR = 1e-3
 # The Monte Carlo error is kept under this share of the standard error.
 _MONTE_CARLO_SHARE = 0.2
-# Iteration ends with a step this short, in standard errors.
-_EXACT_STEP, _RANDOM_STEP = 1e-5, 0.02
 _MOST_HALVINGS = 30
 
 
@@ -95,8 +93,7 @@ def _one_step(solvers: Sequence[Solver], *, weighted: bool, constrained: bool) -
                 "mend it. Use --method iterated, or a kernel made with --missing mean."
             ) from None
     else:
-        matrix, target = unweighted_equations(solvers)
-        matrices = matrix[None]
+        matrices, target = unweighted_equations(solvers)
     matrix = matrices.mean(axis=0)
     bounded = minimise(matrix, target, zeros)
     theta = bounded if constrained else minimise(matrix, target)
@@ -127,12 +124,13 @@ class _Iteration:
         self._solvers, self._terms = solvers, solvers[0].terms
         self._noise_only = np.append(np.zeros(self._terms.degree), trait_variance(solvers))
         self._constrained = constrained
-        self._short_step = _EXACT_STEP if solvers[0].exact else _RANDOM_STEP
+        self._short_step = solvers[0].short_step
         self._rough = not solvers[0].exact  # the first point only shows the way
 
     def run(self, max_iterations: int, advance: Callable[[int], None]) -> Estimate:
         # MINQUE(0) is close in large samples, but it can leave no residual, so stop short of it.
-        moments = minimise(*unweighted_equations(self._solvers), np.zeros(self._terms.n_terms))
+        matrices, moments = unweighted_equations(self._solvers)
+        moments = minimise(matrices.mean(axis=0), moments, np.zeros(self._terms.n_terms))
         point, last = self._walk(self._noise_only, moments - self._noise_only), None
         self._rough, size = False, 0.0
         for iteration in range(1, max_iterations + 1):
@@ -142,7 +140,7 @@ class _Iteration:
             pull = point.score + curvature @ point.theta
             target = self._solve_step(curvature, pull)
             step = target - point.theta
-            size, last_size = np.sqrt(step @ information @ step), size
+            size, last_size = float(np.sqrt(step @ information @ step)), size
             # The last step is taken too. What it leaves is its size times the rate of convergence.
             left = size * np.clip(2 * size / last_size, 0.2, 1) if last_size else size
             if left > self._short_step or point.rough:
@@ -212,7 +210,7 @@ class _Iteration:
             before, after = point.score @ step, reached.score @ step
             if after > -0.8 * before or share * size < 5 * self._short_step:
                 return reached
-            share *= np.clip(before / (before - after), 0.25, 0.6)
+            share *= float(np.clip(before / (before - after), 0.25, 0.6))
 
 
 def _with_secant(information: Array, last: _Point | None, point: _Point) -> Array:

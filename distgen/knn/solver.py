@@ -34,7 +34,8 @@ class FixedEffects:
 
     def remove(self, vectors: Array) -> Array:
         """The part of `vectors` that is orthogonal to the design."""
-        return vectors - self.basis @ (self.basis.T @ vectors)
+        along = self.basis @ (self.basis.T @ vectors)
+        return np.subtract(vectors, along, out=along)
 
     def coefficients(self, target: Array) -> Array:
         """The least-squares coefficients, in the design's own units."""
@@ -58,6 +59,8 @@ class Solver(ABC):
 
     #: Whether traces are exact, rather than means over random probes.
     exact: bool
+    #: Iteration ends with a step this short, in standard errors.
+    short_step: float
 
     def __init__(self, terms: Terms, design: Array, trait: Array) -> None:
         self.terms, self.design = terms, design
@@ -83,6 +86,15 @@ class Solver(ABC):
     @abstractmethod
     def solve_trait_by_fold(self, folds: list[Indices]) -> Array:
         """Columns of Py: for everybody, and then with each fold left out and its entries zero."""
+
+    def trait_and_basis_products(self) -> Array:
+        """`terms.each` of the trait and, after it, the design's basis."""
+        return self.terms.each(np.column_stack([self.trait, self.fixed.basis]))
+
+    def projected_probe_products(self) -> Iterator[Array]:
+        """ΠH_rΠ times each block of `probes`, where Π removes the design."""
+        for probes in self.probes():
+            yield self.fixed.remove(self.terms.each(self.fixed.remove(probes)))
 
     def add_probes(self) -> bool:
         """Make the traces more precise, if that can be done."""

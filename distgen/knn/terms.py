@@ -41,6 +41,11 @@ class Terms:
     def mean_diagonals(self) -> Array:
         return (self.kernel.diagonal() ** self.powers[:, None]).mean(axis=1)
 
+    @property
+    def has_gram(self) -> bool:
+        """False for a matrix-free kernel, whose tr(K²) only probes can tell."""
+        return len(self._power_sums) > 1
+
     def gram(self) -> Array:
         """tr(H_r H_s), exactly."""
         kernel_powers = self.powers[:-1]

@@ -3,11 +3,16 @@
 import numpy as np
 import pytest
 
-from distgen import Runtime
+from distgen import Cohort, Runtime
 from distgen.kernels.dense import DenseKernel
+from distgen.kernels.linear import hold_linear
 from distgen.kernels.recipe import Recipe, Room
+from distgen.kernels.standardized import Standardized
 from distgen.kernels.tiled import hold_kernel
 from distgen.kernels.tiles import TileGrid
+from distgen.ops.vnni import has_vnni
+from tests import reference
+from tests.studies import study
 
 _FACTOR = np.random.default_rng(0).normal(size=(70, 30)) / 5
 MATRIX = (_FACTOR @ _FACTOR.T).astype(np.float32).astype(float)
@@ -67,3 +72,48 @@ def test_a_subset_is_the_operator_of_its_block(kernel, samples):
     np.testing.assert_allclose(
         part.multiply(np.ones((1, 2)), vectors)[0], (block + block**2) @ vectors, atol=3e-5
     )
+
+
+@pytest.fixture(params=["int8", "int8 streamed", "float32", "float32 streamed"])
+def linear(request, monkeypatch):
+    """The matrix-free operator, in three slabs, and its matrix. It has no Hadamard powers."""
+    if "int8" in request.param and not has_vnni():
+        pytest.skip("this processor has no AVX-512 VNNI")
+    monkeypatch.setattr("distgen.kernels.slabs.has_vnni", lambda: "int8" in request.param)
+    if "streamed" in request.param:
+        monkeypatch.setattr("distgen.kernels.linear.kept_slabs", lambda *_, **__: (0, 2))
+    data = study(1101, 4500, missing=0.05, rare=0.2)
+    with hold_linear(Standardized.of(Cohort(data.genotypes))) as kernel:
+        assert (kernel.facts["variants_streamed"] > 0) == ("streamed" in request.param)
+        yield kernel, data.kernel
+
+
+@pytest.mark.parametrize("width", [1, 2, 3, 10, 48])
+def test_the_linear_operator_multiplies_vectors_of_any_scale(linear, width):
+    kernel, matrix = linear
+    vectors = np.random.default_rng(width).normal(size=(len(matrix), width)) * np.logspace(-20, 20, width)
+    found, expected = kernel.multiply(np.array([[1.0], [-3.0]]), vectors), matrix @ vectors
+    errors = np.linalg.norm(found - [expected, -3 * expected], axis=1) / np.linalg.norm(found, axis=1)
+    assert errors.max() < (5e-5 if width < 3 else 2e-4)
+    assert not kernel.multiply(np.ones((1, 1)), 0 * vectors).any()
+    with pytest.raises(ValueError, match="tiles"):
+        kernel.multiply(np.ones((1, 2)), vectors)
+
+
+@pytest.mark.parametrize("samples", [slice(0, 9), slice(77, 700), slice(640, 1101)], ids=str)
+def test_a_subset_of_the_linear_operator_is_its_block(linear, samples):
+    part = linear[0].subset(samples).subset(slice(2, samples.stop - samples.start))
+    block = linear[1][samples, samples][2:, 2:]
+    np.testing.assert_allclose(part.to_dense(), block, atol=1e-4)
+    np.testing.assert_allclose(part.diagonal(), block.diagonal())
+    np.testing.assert_allclose(part.power_sums(), [block.sum()])
+
+
+def test_the_linear_operator_multiplies_in_each_direction_alone(linear):
+    kernel, random = linear[0].subset(slice(70, 900)), np.random.default_rng(0)
+    z, calls = kernel.genotypes, kernel.genotypes.genotypes
+    dosages = reference.dosages_of(calls)[70:900]
+    exact = np.nan_to_num((dosages - 2 * z.frequencies) / np.sqrt(2 * z.frequencies * (1 - z.frequencies)))
+    for multiply, matrix in ((kernel.to_samples, exact), (kernel.to_variants, exact.T)):
+        vectors = random.normal(size=(matrix.shape[1], 2))
+        np.testing.assert_allclose(multiply(vectors), matrix @ vectors, atol=5e-4 * len(vectors) ** 0.5)
