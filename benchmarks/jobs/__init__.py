@@ -3,6 +3,6 @@
 A job is a function that takes a `Bench` and yields rows. Each module lists its own in `JOBS`, by name.
 """
 
-from benchmarks.jobs import data, functional, kernels, scale, startup
+from benchmarks.jobs import data, functional, kernels, linear, networks, scale, startup
 
-JOBS = startup.JOBS | data.JOBS | kernels.JOBS | functional.JOBS | scale.JOBS
+JOBS = startup.JOBS | data.JOBS | kernels.JOBS | linear.JOBS | networks.JOBS | functional.JOBS | scale.JOBS
