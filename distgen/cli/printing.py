@@ -60,5 +60,9 @@ def print_plan(plan: "Plan") -> None:
         ]
         for step in plan.steps
     ]
-    note = f"About {format_time(plan.seconds)} in all, at the rates of a recent server's cores. Nothing was written."
-    print_section(Section("Plan", ["step", "strategy", "memory", "scratch", "tasks", "time"], rows, [note]))
+    notes = [
+        f"About {format_time(plan.seconds)} in all, at the rates of a recent server's cores. Nothing was written."
+    ]
+    if plan.workers == 1 and sum(step.scratch for step in plan.steps) > plan.scratch_free:
+        notes.append(f"The scratch space has only {size(plan.scratch_free)} free. Give a larger --scratch.")
+    print_section(Section("Plan", ["step", "strategy", "memory", "scratch", "tasks", "time"], rows, notes))

@@ -15,8 +15,6 @@ from distgen.ops.expand import sum_by_sample, sum_by_variant
 from distgen.ops.packed import DOSAGE_OF_CODE, MISSING, Packed, packed_width
 from distgen.runtime import current_runtime
 
-_TASKS_PER_THREAD = 4
-
 
 class Standardized:
     """z = (g − 2p)/√(2p(1 − p)), and 0 for a missing call.
@@ -119,7 +117,7 @@ class Standardized:
     def _scan(self, task: Callable[[Iterator[tuple[Packed, Array]]], Array], levels: Array) -> list[Array]:
         """Run `task` on the blocks of each run of variants, with their rows of `levels`, on any worker."""
         blocks, runtime = self.genotypes.blocks(), current_runtime()
-        step = -(-len(blocks) // (_TASKS_PER_THREAD * runtime.total_threads))
+        step = -(-len(blocks) // runtime.tasks_per_pass)
         runs = [
             (blocks[first][0], blocks[first : first + step][-1][1]) for first in range(0, len(blocks), step)
         ]

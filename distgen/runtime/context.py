@@ -25,6 +25,8 @@ from distgen.runtime.scratch import Scratch
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 
+_MOST_TASKS = 256
+
 _active: ContextVar["Runtime | None"] = ContextVar("runtime", default=None)
 _inside_task: ContextVar[bool] = ContextVar("inside_task", default=False)
 _job_scratch: ContextVar[set[Scratch] | None] = ContextVar("job_scratch", default=None)
@@ -97,6 +99,11 @@ class Runtime:
     def total_threads(self) -> int:
         """How many tasks of `distribute` run at once."""
         return sum(worker.threads for worker in self.cluster.workers) if self.cluster else self.threads
+
+    @property
+    def tasks_per_pass(self) -> int:
+        """Into how many tasks to cut a pass over the genotypes: enough to balance, and few enough to send."""
+        return min(4 * self.total_threads, _MOST_TASKS)
 
     @cached_property
     def _pool(self) -> ThreadPoolExecutor:

@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field
 
 from distgen.runtime.context import current_runtime
+from distgen.runtime.scratch import Scratch
 
 # What one thread of an AMD Zen 5 server does in a second. Estimates of time rest on these.
 INT8_MULTIPLY_ADDS = 4.2e11
@@ -12,6 +13,7 @@ FLOAT64_MULTIPLY_ADDS = 4e10
 GENOTYPES, SCRATCH_BYTES = 3e9, 2e9
 #: Loading libraries and writing results, in seconds.
 START_UP = 2.0
+_IDLE_WORKER_BYTES = 400 << 20
 
 
 @dataclass(frozen=True)
@@ -44,6 +46,8 @@ class Plan:
     workers: int = field(default_factory=lambda: current_runtime().n_workers)
     threads: int = field(default_factory=lambda: current_runtime().total_threads)
     budget: int = field(default_factory=lambda: worker_budget()[0])
+    #: The bytes free in this machine's scratch space.
+    scratch_free: float = field(default_factory=lambda: Scratch(current_runtime().scratch, "").free_bytes())
 
     @property
     def seconds(self) -> float:
@@ -60,9 +64,7 @@ def worker_budget() -> tuple[int, int]:
 
 
 def pass_over_genotypes(name: str, n_samples: int, n_variants: int, passes: int) -> Step:
-    threads = current_runtime().total_threads
-    seconds = passes * n_samples * n_variants / GENOTYPES / threads / 2
-    return Step(name, f"{passes} passes over the genotypes", tasks=passes * 8 * threads, seconds=seconds)
-
-
-_IDLE_WORKER_BYTES = 400 << 20
+    runtime = current_runtime()
+    tasks = runtime.tasks_per_pass
+    seconds = passes * n_samples * n_variants / GENOTYPES / min(runtime.total_threads, tasks) / 2
+    return Step(name, f"{passes} passes over the genotypes", tasks=passes * tasks, seconds=seconds)

@@ -218,7 +218,7 @@ class Genotypes:
         """Apply `function` to the block of each range, in a few tasks per thread."""
         runtime = current_runtime()
         ranges = self.blocks()
-        step = 1 + len(ranges) // (8 * runtime.total_threads)
+        step = 1 + len(ranges) // runtime.tasks_per_pass
         shares = [ranges[first : first + step] for first in range(0, len(ranges), step)]
         with runtime.stage(stage, len(shares)) as advance:
             parts = runtime.distribute(
