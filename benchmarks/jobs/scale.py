@@ -1,9 +1,10 @@
-"""Kernels past the memory budget, on several workers, and at the size of the AIGen paper."""
+"""Kernels past the memory budget and at the size of the AIGen paper, and fits on several workers."""
 
 import json
 from collections.abc import Iterator
+from dataclasses import replace
 
-from benchmarks.harness import DISTGEN, Bench, Timing
+from benchmarks.harness import DISTGEN, Bench, Size, Timing
 from benchmarks.table import Jobs, Row
 
 # What torch._int_mm reaches on one thread, in a process of its own so that this one stays small.
@@ -42,6 +43,24 @@ def two_workers(bench: Bench) -> Iterator[Row]:
     yield Row(size, two, "distgen, one worker", one, ratio=1.7)
 
 
+def two_workers_training(bench: Bench) -> Iterator[Row]:
+    """The training stage, with the start of Ray Train and the workers' reading. No candidate stops so early."""
+    size = bench.size(200_000, 50_000)
+    bench.run([*_gennet(bench, bench.size(500, 2000)), "--epochs", 1, "--out", "run"])
+    fit = [*_gennet(bench, size), "--epochs", 3, "--test", 0.05, "--validation", 0.1]
+    fit += ["--cluster", "ray", "--threads", 1]
+    stages, notes = [], []
+    for workers in (1, 2):
+        whole = bench.time([*fit, "--workers", workers, "--out", "run"], keep=True)
+        summary = json.loads((whole.folder / "run/summary.json").read_text())
+        stages.append(replace(whole, seconds=summary["seconds"]["training"]))
+        notes.append(
+            f"{whole.seconds:.0f} s and a test R² of {summary['metrics']['test']['r2']:.3f} on {workers}"
+        )
+    note = f"The whole command: {'; '.join(notes)}."
+    yield Row(size, stages[1], "distgen, one worker", stages[0], ratio=1.5, note=note)
+
+
 def pack_years(bench: Bench) -> Iterator[Row]:
     """The paper's job. The trait has an epistatic part, so that prediction needs the kernel too."""
     size = bench.size(97_318, 516_429)
@@ -59,6 +78,13 @@ def pack_years(bench: Bench) -> Iterator[Row]:
     yield Row(size, ours, "its int8 products at the ceiling", floor, ratio=0.5, peak_gb=20, note=found + ".")
 
 
+def _gennet(bench: Bench, size: Size) -> list[object]:
+    cohort = bench.cohort(size)
+    genes = ("--genes", f"{cohort}.genes.tsv")
+    topology = bench.prepare(f"{cohort.name}.topology.csv", "", "topology", cohort, *genes)
+    return [*DISTGEN, "gennet", cohort, "--topology", topology]
+
+
 def _small_fit(bench: Bench) -> tuple[object, ...]:
     """Compiles all that a large fit runs."""
     cohort = bench.cohort(bench.size(10_000, 10_000))
@@ -69,5 +95,6 @@ JOBS: Jobs = {
     "out-of-core": out_of_core,
     "out-of-core-wide": out_of_core_wide,
     "two-workers": two_workers,
+    "two-workers-training": two_workers_training,
     "pack-years": pack_years,
 }

@@ -60,20 +60,20 @@ def plan_training(
 ) -> list[Step]:
     """`workers` is 0 for a fit in this process."""
     runtime, size, n_samples = current_runtime(), max(workers, 1), n_training + n_held_out
-    budget = plan.worker_budget()[0] if workers else runtime.memory
+    budget, spare = plan.worker_budget() if workers else (runtime.memory, runtime.spare_memory())
     weights, n_own = sketch.candidates * sketch.weights, -(-n_training // size)
-    held, spilled = _place(sketch, n_own, budget)
     state = 16 * (weights + sketch.candidates * sketch.nodes * min(batch_size, n_own)) + 4 * sketch.weights
+    held, spilled = _place(sketch, n_own, spare - state)
     Runtime(memory=budget).require_memory(
         state + (0 if sketch.spills else held),
-        f"Training {sketch.candidates} x {sketch.weights:,} weights",
+        f"Training {sketch.candidates} settings of {sketch.weights:,} weights",
         "Raise --memory, or try fewer settings or variants.",
     )
     reading = 2 * n_samples * sketch.inputs / plan.GENOTYPES
     where = "in this process"
     if workers:
         where = f"on {workers} Ray Train workers, {rounds_in(n_own, weights)} averages an epoch"
-    predicting = _place(sketch, max(n_training, n_held_out), runtime.memory)
+    predicting = _place(sketch, max(n_training, n_held_out), runtime.spare_memory() - state)
     return [
         Step(
             "minibatches",
@@ -100,7 +100,7 @@ def plan_training(
     ]
 
 
-def _place(sketch: Sketch, n_samples: int, budget: float) -> tuple[float, float]:
+def _place(sketch: Sketch, n_samples: int, spare: float) -> tuple[float, float]:
     """The bytes of minibatches in memory, and in scratch space."""
     size = n_samples * sketch.sample_bytes
-    return (0, size) if sketch.spills and size > budget / 4 else (size, 0)
+    return (0, size) if sketch.spills and size > spare / 2 else (size, 0)
