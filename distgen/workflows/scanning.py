@@ -18,7 +18,7 @@ from distgen.errors import DistgenError
 from distgen.kernels.operator import Array
 from distgen.nets.batches import hash_arrays
 from distgen.nets.functional.estimator import Floats
-from distgen.nets.functional.fnn import FEWEST_POSITIONS, FNN
+from distgen.nets.functional.fnn import FEWEST_POSITIONS, FNN, MOST_KNOTS
 from distgen.nets.threads import torch_threads
 from distgen.runtime import Runtime, current_runtime
 from distgen.runtime.outputs import Location
@@ -206,13 +206,22 @@ def _genes_to_fit(
 
 def _baseline(study: _Study, rows: Indices) -> tuple[FNN, Array]:
     """A fit to the covariates alone, and each test person's loss without a gene."""
-    model, predictions = _CovariatesAlone(**study.model.get_params()), []
+    # λ smooths the hidden layers too, and its range follows the knots. No gene may have a freer network than this.
+    model = _CovariatesAlone(**study.model.get_params() | {"knots": study.model.knots or MOST_KNOTS})
     if study.cohort.covariates.columns.empty:
         model.set_params(layers=0)
+    validation, fits = study.cohort.with_variants(rows)[study.masks[1]], []
     for number in range(1 if model.layers == 0 else _BASELINE_FITS):
         test, predicted = study.fit(model.set_params(seed=study.model.seed + number), rows)
-        predictions.append(predicted)
-    return model, model.losses(test, np.mean(predictions, axis=0))
+        fits.append((model.apply(validation).values, predicted))
+
+    def loss(some: list[tuple[Array, Array]]) -> float:
+        return model.losses(validation, np.mean([fit[0] for fit in some], axis=0)).mean()
+
+    # A fit that stalled would spoil the mean, so the validation people say how many of the best to take.
+    fits.sort(key=lambda fit: loss([fit]))
+    best = min((fits[:count] for count in range(1, len(fits) + 1)), key=loss)
+    return model, model.losses(test, np.mean([fit[1] for fit in best], axis=0))
 
 
 def _scan_name(study: _Study, baseline: FNN, genes: list[Region], n_tasks: int) -> str:

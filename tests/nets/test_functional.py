@@ -244,3 +244,13 @@ def test_a_scan_finds_the_gene_and_credits_no_other_with_a_covariates_curvature(
     assert found["gain"]["NULL"] < 0.05
     assert "2 genes were not fitted: variants at only one position" in printed
     assert "Held-out gain of each gene" in (tmp_path / "scan/report.html").read_text()
+
+
+def test_a_genes_gain_does_not_depend_on_which_gene_comes_first(files, tmp_path):
+    people = dg.Cohort(files / "geno", pheno=files / "y.csv", trait="y", covar_name="age")
+    genes = pd.DataFrame({"gene": ["TINY", "NULL"], "chromosome": ["1", "2"], "start": 1})
+    genes["end"], gains = [POSITIONS[1], 2000], []
+    for name, chosen in (("both", genes), ("alone", genes[1:])):
+        found = dg.scan(dg.FNN(genes=chosen, **SMALL | {"epochs": 4}), people, tmp_path / name)["scan"]
+        gains += [gene["gain"] for gene in found["top"] if gene["gene"] == "NULL"]
+    assert gains[0] == pytest.approx(gains[1], abs=1e-6)

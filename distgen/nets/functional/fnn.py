@@ -17,6 +17,8 @@ from distgen.nets.functional.network import Penalty, Side
 
 #: A region needs variants at this many positions to be a function.
 FEWEST_POSITIONS = 2
+#: Of an input function, unless `knots` is given.
+MOST_KNOTS = 100
 _CANDIDATES = 8
 # About ∫ G² for common variants.
 _INPUT_ENERGY = 0.1
@@ -117,13 +119,13 @@ class FNN(RegionNetwork):
                     "or use nn."
                 )
             modes, t = (
-                self._modes(self.knots or min(100, 2 * distinct)),
+                self._modes(self.knots or min(MOST_KNOTS, 2 * distinct)),
                 (places - places[0]) / np.ptp(places),
             )
             self._functions.append((modes, t, modes.basis.integrals(t) @ modes.rotation))
 
     def _planned(self, sizes: list[int]) -> tuple[int, int]:
-        n_inputs = sum(self.knots or min(100, 2 * size) for size in sizes)
+        n_inputs = sum(self.knots or min(MOST_KNOTS, 2 * size) for size in sizes)
         return n_inputs, len(strengths_in("--penalty", self.penalty)) or _CANDIDATES
 
     def _coded(self, centred: Floats) -> Floats:
