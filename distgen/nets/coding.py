@@ -38,7 +38,7 @@ class Coding:
         rare: Whether the input is held as a list of carriers.
     """
 
-    variant: NDArray[np.integer]
+    variant: np.ndarray
     recoding: NDArray[np.uint8]
     centre: NDArray[np.float32]
     scale: NDArray[np.float32]
@@ -87,11 +87,12 @@ class Coding:
 
     def spreads(self, frequencies: NDArray[np.float64]) -> NDArray[np.float64]:
         """Each input's standard deviation, which is below 1 where its scale was held down."""
-        p, centre = frequencies[self.variant], self.centre.astype(np.float64)
-        counts = np.isin(self.recoding, [_COUNT_ALT, _COUNT_REF])
-        return self.scale * np.sqrt(np.where(counts, 2 * p * (1 - p), centre * (1 - centre)))
+        variances = (2 * frequencies * (1 - frequencies))[self.variant]
+        indicators = (self.recoding != _COUNT_ALT) & (self.recoding != _COUNT_REF)
+        variances[indicators] = self.centre[indicators] * (1 - self.centre[indicators])
+        return self.scale * np.sqrt(variances)
 
 
 def swap_alleles(recoding: NDArray[np.uint8]) -> NDArray[np.uint8]:
     """The recodings that give the same counts where REF and ALT have changed places."""
-    return (recoding & 0b00111100) | recoding >> 6 | recoding << 6
+    return ((recoding & 0b00111100) | recoding >> 6 | recoding << 6).astype(np.uint8)

@@ -76,7 +76,7 @@ class NetworkEstimator(Estimator):
         refuse_separate_trait(y)
         self._check_options()
         cohort.require_trait()
-        vars(self).pop("summary_", None)
+        self.__dict__.pop("summary_", None)
         if validation is None:
             sets = cohort.assign(validation=self.default_validation, seed=self.seed)
             cohort, validation = cohort[sets == "train"], cohort[sets == "validation"]

@@ -18,8 +18,8 @@ from distgen.nets.importance import edge_table, layer_table, mean_gains, path_su
 from distgen.nets.layer import ACTIVATIONS
 from distgen.nets.models import SparseNetwork
 from distgen.nets.outcomes import Baseline
-from distgen.nets.scratch import release_memory
 from distgen.nets.planning import Sketch
+from distgen.nets.scratch import release_memory
 from distgen.nets.sparse_estimator import SparseEstimator
 from distgen.runtime.outputs import Location
 
@@ -103,6 +103,7 @@ class GenNet(SparseEstimator):
     def tables(self) -> dict[str, pd.DataFrame]:
         self._require_fitted()
         layers = list(self.network_.layers)
+        release_memory(self.inputs_.size)
         nodes, edges, effects = path_sums(layers, self._gains, self._input_spreads())
         parts = [self._input_table(nodes[0], effects)]
         for layer, sums in zip(self.topology_.layers, nodes[1:], strict=True):
@@ -111,8 +112,10 @@ class GenNet(SparseEstimator):
                 layer_table(layer.name, layer.nodes, sums.reshape(self.channels, -1).sum(0), inputs=sizes)
             )
         del nodes, effects
-        release_memory()
+        release_memory(self.inputs_.size)
         importance = pd.concat(parts[::-1], ignore_index=True)
+        del parts
+        release_memory(self.inputs_.size)
         return {"importance": importance, "edges": edge_table(self.topology_, layers, edges)}
 
     def _read_topology(self, training: Cohort) -> Topology:
@@ -145,6 +148,7 @@ class GenNet(SparseEstimator):
         topology = replace(topology, inputs=pd.DataFrame())
         inputs = self._code_inputs(training, rows[kept])
         self.topology_ = replace(topology, inputs=inputs.named)
+        release_memory(inputs.size)
         return inputs
 
     def _build(self, baseline: Baseline) -> SparseNetwork:

@@ -45,8 +45,8 @@ def path_sums(
         spreads: The SD of each of the first layer's inputs.
 
     Returns:
-        The sums for the inputs and for each hidden layer's outputs; those for the edges above the first layer; and for each
-        input the signed sum, which is its effect per SD in a network of one output.
+        The sums for the inputs and for each hidden layer's outputs; those for the edges above the first layer; and
+        for each input the signed sum, which is its effect per SD in a network of one output.
     """
 
     def links(number: int) -> Iterator[tuple[slice, np.ndarray]]:
@@ -70,7 +70,7 @@ def path_sums(
         for outputs, weights in links(number):
             onward += np.abs(weights) * above[outputs][layer.target]
             effects += weights * signed[outputs][layer.target]
-        above, signed = (np.bincount(layer.source, flow, len(below[number])) for flow in (onward, effects))
+        above, signed = (sum_by(layer.source, flow, len(below[number])) for flow in (onward, effects))
         nodes.append(below[number] * above)
         edges.append(below[number][layer.source] * onward if number else np.empty(0))
     return nodes[::-1], edges[::-1], signed * spreads
@@ -110,10 +110,14 @@ def edge_table(topology: Topology, layers: Sequence[SparseLayer], sums: Sequence
             "source": below["name"].array[wiring.source],
             "target": wiring.nodes["name"].array[wiring.target],
         }
-        shares = _shares(np.bincount(edge, sums[number]))
+        shares = _shares(sum_by(edge, sums[number]))
         tables.append(pd.DataFrame({"layer": wiring.name, **ends, "importance": shares}))
     empty = pd.DataFrame(columns=["layer", "source", "target", "importance"])
     return pd.concat(tables, ignore_index=True) if tables else empty
+
+
+def sum_by(groups: np.ndarray, values: Array, size: int = 0) -> Array:
+    return np.asarray(np.bincount(groups, values, size), np.float64)
 
 
 def _shares(sums: Array) -> Array:

@@ -98,13 +98,18 @@ class SparseLayer(nn.Module):
         self.register_buffer("variance", torch.ones(outputs) if normalize else None)
         #: The share by which each training batch moves `mean` and `variance`.
         self.momentum = 0.1
+        #: If set, a fixed factor for each edge of `weight`, which scales its steps with it.
+        self.edge_scale: Tensor | None = None
 
     def extra_repr(self) -> str:
         return f"{self.n_inputs:,} inputs, {self.n_nodes:,} nodes, {len(self.source):,} edges"
 
     def edge_weights(self) -> Tensor:
         """Models × channels × edges."""
-        return torch.cat([self.weight, self.rare_weight], 2)
+        return torch.cat([self._scaled_weight(), self.rare_weight], 2)
+
+    def _scaled_weight(self) -> Tensor:
+        return self.weight if self.edge_scale is None else self.weight * self.edge_scale
 
     def batches(self, genotypes: Genotypes, **options: Any) -> Shards:
         """The genotypes, arranged for this layer. `Shards` has the options."""
@@ -121,7 +126,7 @@ class SparseLayer(nn.Module):
         """`forward` on models × inputs × padded samples, the form in which layers hand values on."""
         self.edges.check(inputs, len(self.weight))
         rare = self.rare_weight if self.rare_weight.shape[2] else None
-        return FusedPass.apply(self, n_samples, inputs, self.weight, rare, self.bias, self.leak)
+        return FusedPass.apply(self, n_samples, inputs, self._scaled_weight(), rare, self.bias, self.leak)
 
 
 def by_node(values: Tensor) -> Tensor:

@@ -101,14 +101,16 @@ def _start_linear(layers: list[SparseLayer], head: SparseLayer, *, bent: bool) -
             signs = torch.randn(layer.n_nodes).sign() * (-1) ** torch.arange(layer.channels)[:, None]
             layer.bias.copy_(_BEND * signs.ravel() + 0.03 * torch.randn(layer.bias.shape))
         if layer is layers[0]:
-            layer.weight *= 0.003
+            layer.weight.mul_(0.003)
         else:
+            # Shared among its parents, so that a gene in many pathways neither starts nor learns with more weight.
             parents = layer.channels * np.bincount(layer.source)[layer.source]
-            layer.weight.copy_(torch.from_numpy(_EPS**0.5 / _SLOPE / parents))
+            layer.edge_scale = torch.tensor(1 / parents, dtype=torch.float32)
+            layer.weight.fill_(_EPS**0.5 / _SLOPE)
     head.weight.fill_(_TO_OUTPUT / layers[-1].channels)
     if head.channels > 1:
         # The same weight for every class would cancel in the softmax.
-        head.weight *= torch.randn(head.weight.shape)
+        head.weight.mul_(torch.randn(head.weight.shape))
 
 
 class LinearNetwork(Network):

@@ -51,7 +51,7 @@ class Edges:
         sums = step_array(len(weights), self.n_nodes, width)
         cuts = self._cuts(self.starts, len(weights) * width // LANES)
         if not isinstance(inputs, Calls):
-            arrays = inputs, self.starts, self.source, weights, sums
+            arrays: Any = inputs, self.starts, self.source, weights, sums
             at_once(lambda part: sparse.sum_values(*arrays, *cuts[part : part + 2]), len(cuts) - 1)
             return sums
         self._on_calls(sparse.sum_calls, inputs, weights, sums, cuts)
@@ -70,6 +70,7 @@ class Edges:
             self._on_calls(sparse.slopes_of_calls, inputs, errors, slopes, self._cuts(self.starts, copies))
             return slopes
         starts, order = self._by_source
+        arrays: Any
         arrays, cuts = (
             (inputs, starts, order, self.target, weights, errors, slopes, passed),
             self._cuts(starts, copies),

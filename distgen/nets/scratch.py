@@ -1,5 +1,7 @@
 """Working memory: arrays that spill to a temporary file, and arrays that each step takes over from the last."""
 
+import ctypes
+import gc
 import math
 import mmap
 import os
@@ -48,10 +50,14 @@ def step_array(*shape: int, dtype: Any = np.float32) -> np.ndarray:
     return lent.reshape(shape)
 
 
-def release_memory() -> None:
+def release_memory(n_inputs: int) -> None:
     """Return freed memory to the system. After tables of millions of variants, allocators sit on gigabytes."""
-    for pool in (pa.default_memory_pool(), pa.system_memory_pool()):
-        pool.release_unused()
+    if n_inputs < 2_000_000:
+        return
+    gc.collect()
+    pa.default_memory_pool().release_unused()
+    if trim := getattr(ctypes.CDLL(None), "malloc_trim", None):
+        trim(0)
 
 
 def scratch_folder() -> Path:

@@ -8,7 +8,7 @@ from typing import Any
 _RELATIVE_GAIN, _LEAST_GAIN = 2e-4, 1e-4
 # The learning rate halves after each run of this many epochs without a gain.
 _PLATEAU = 3
-_TRIAL_STEPS = 500
+_TRIAL_STEPS = 300
 
 
 @dataclass(frozen=True)
@@ -77,7 +77,7 @@ def reason_to_stop(record: Record, leader: Record, *, epochs: int, patience: int
     """
     done, window = (
         len(record.validation_losses),
-        max(2, min(patience // 2, math.ceil(_TRIAL_STEPS / n_steps))),
+        max(2, min(patience, math.ceil(_TRIAL_STEPS / n_steps))),
     )
     if record.validation_losses[-1] is None:
         return "diverged"

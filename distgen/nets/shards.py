@@ -163,7 +163,7 @@ class Shards(Batches):
 
         # Where a sample's list begins is known only when all are counted, so the finds wait in a spool.
         held = max(1, min(int(self._room / 2), _LARGEST_BLOCK))
-        with tempfile.SpooledTemporaryFile(held, dir=scratch_folder() if len(wanted) else None) as spool:
+        with tempfile.SpooledTemporaryFile(held, dir=str(scratch_folder()) if len(wanted) else None) as spool:
             starts, wave = range(0, len(wanted), size), 8 * runtime.threads
             for first in range(0, len(starts), wave):
                 found = np.concatenate(runtime.map(find, starts[first : first + wave]))

@@ -16,10 +16,10 @@ from distgen.model.saved import SavedModel
 from distgen.nets.batches import ArrayBatches, Batches, Examples, hash_arrays
 from distgen.nets.coding import Coding
 from distgen.nets.estimator import NetworkEstimator
-from distgen.nets.importance import layer_table
+from distgen.nets.importance import layer_table, sum_by
 from distgen.nets.layer import SparseLayer
-from distgen.nets.scratch import release_memory
 from distgen.nets.planning import SPARSE_MULTIPLY_ADDS, Sketch, worker_threads
+from distgen.nets.scratch import release_memory
 from distgen.nets.search import Candidate
 from distgen.ops.lanes import padded
 from distgen.ops.packed import NO_ALT, ONE_ALT, TWO_ALT
@@ -39,6 +39,7 @@ class SparseEstimator(NetworkEstimator):
     written_tables = ("importance",)
 
     l1: float | None
+    batch_size: int
     one_hot: bool
     prevalence: float | None
     twin_concordance: float | None
@@ -88,10 +89,10 @@ class SparseEstimator(NetworkEstimator):
             values, counts = self.inputs_.standardized_features(people)
             return ArrayBatches(values), counts
         genotypes, matched = self.inputs_.find(people, match)
-        release_memory()
+        release_memory(self.inputs_.size)
         room = (current_runtime().memory - used_memory() - self._reserved) / 2
         shards = self._first_layer.batches(genotypes, rows=matched.index, swapped=matched.swapped, room=room)
-        release_memory()
+        release_memory(self.inputs_.size)
         return shards, matched.counts
 
     @abstractmethod
@@ -137,7 +138,8 @@ class SparseEstimator(NetworkEstimator):
         if training.grm is not None:
             self._code_inputs(training, None)
         tried = {
-            (self.lr or lr, l1 if self.l1 is None else self.l1) for lr, l1 in self._settings(1e-4, len(training))
+            (self.lr or lr, l1 if self.l1 is None else self.l1)
+            for lr, l1 in self._settings(1e-4, len(training))
         }
         return Sketch(
             inputs=n_inputs,
@@ -159,11 +161,11 @@ class SparseEstimator(NetworkEstimator):
     def _input_table(self, sums: Array, effects: Array) -> pd.DataFrame:
         """The inputs' rows of importance.tsv, from the sums and signed sums of the first layer's inputs."""
         variants, more = self.inputs_.variants, {}
-        release_memory()
+        release_memory(self.inputs_.size)
         if variants is not None:
             more["alt"] = variants["alt"]
         if self._shares is not None and (coding := self._coding()):
-            sums = np.bincount(coding.variant, sums)
+            sums = sum_by(coding.variant, sums)
         elif self.outcome_.n_outputs == 1:
             signs = 1 if variants is None else Coding.signs(variants["frequency"].to_numpy())
             more["effect"] = effects * signs * self.outcome_.sd + 0.0  # which turns −0 into 0

@@ -15,7 +15,7 @@ from distgen.nets.batches import Batches, Examples, hash_arrays
 from distgen.nets.checkpoints import Checkpoint
 from distgen.nets.network import Network, keep_models, load_models
 from distgen.nets.optimizer import Optimizer
-from distgen.nets.scratch import recycling
+from distgen.nets.scratch import recycling, release_memory
 from distgen.nets.search import Candidate, Record, leaders, reason_to_stop
 from distgen.nets.team import current_team
 from distgen.nets.threads import torch_threads
@@ -125,6 +125,7 @@ def train(
             run.judge(*losses, n_steps)
             if checkpoint and team.rank == 0:
                 checkpoint.write(*run.state())
+            release_memory(sum(parameter.numel() for parameter in network.parameters()) // 10)
             advance(1)
     winners = leaders(run.candidates, run.records)
     if len(run.best) < len(winners):

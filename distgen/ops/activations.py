@@ -24,7 +24,7 @@ def _lambert(depth: int) -> list[tuple[np.float32, ...]]:
     above, below = Polynomial([1]), Polynomial([2 * depth + 1])
     for level in reversed(range(depth)):
         above, below = below, (2 * level + 1) * below + Polynomial([0, 1]) * above
-    return [tuple(np.float32(part.coef[::-1] / below.coef[0])) for part in (above, below)]
+    return [tuple((part.coef[::-1] / below.coef[0]).astype(np.float32)) for part in (above, below)]
 
 
 # Within 3e-7 of tanh, which is 1 to that precision from the bound on.

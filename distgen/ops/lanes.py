@@ -11,9 +11,12 @@ from typing import Any
 
 import numpy as np
 from llvmlite import ir
-from numba import types
+from numba import extending, types
 from numba.core import cgutils
-from numba.extending import intrinsic, models, overload, register_model
+from numba.extending import models, overload, register_model
+
+# Untyped, because an intrinsic is called without its first parameter.
+intrinsic: Any = extending.intrinsic
 
 LANES = 64
 #: The 2-bit codes in a word, and the side of the square of words that `transpose` moves.
@@ -115,7 +118,7 @@ def totals(typing: Any, first: Any, second: Any) -> Any:
 
         for size in (32, 16):
             values = [add(value, value, list(range(size)), size) for value in values]
-        both = add(*values, [*range(8), *range(16, 24)], 8)
+        both = add(values[0], values[1], [*range(8), *range(16, 24)], 8)
         for gap in (4, 2, 1):
             both = builder.fadd(both, _pick(builder, both, both, [place ^ gap for place in range(16)]))
         sums = [builder.extract_element(both, _INT(place)) for place in (0, 8)]

@@ -86,7 +86,7 @@ def test_each_group_keeps_its_best_candidate_at_its_best_epoch():
     candidates = [
         Candidate(lr, l1, labels=group, group=group)
         for group in (0, 1)
-        for lr, l1 in ((1e-5, 0), (0.03, 0.001), (0.03, 3))
+        for lr, l1 in ((3e-4, 0), (0.03, 0.001), (0.03, 3))
     ]
     network, result = fit(candidates)
     assert result.winners == [1, 4]
@@ -97,7 +97,7 @@ def test_each_group_keeps_its_best_candidate_at_its_best_epoch():
     )
     np.testing.assert_allclose(losses, [result.records[n].best() for n in (1, 4)], rtol=1e-5)
     hopeless = result.summary("l1")["candidates"][0]
-    assert hopeless["stopped"] == "behind" and hopeless["epochs"] < 10
+    assert hopeless["stopped"] == "behind" and hopeless["epochs"] < 15
 
 
 def test_a_candidate_that_overflows_stops_alone():
