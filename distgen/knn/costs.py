@@ -15,7 +15,8 @@ _WORTH_OF_EXACTNESS = 9e11
 
 def ridge_is_cheaper(n_samples: int, n_variants: int, genetic: float, residual: float) -> bool:
     """Whether to solve among variants: where LD slows the solver, and dividing by the residual is safe."""
-    return 0 < genetic < 20 * residual and n_samples * genetic > n_variants * residual
+    # With more variants than people, their bands would also outgrow the memory that the solver has set aside.
+    return 0 < genetic < 20 * residual and n_samples * min(genetic / residual, 1) > n_variants
 
 
 def linear_passes(n_samples: int, n_variants: int, method: str) -> dict[int, int]:

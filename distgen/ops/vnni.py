@@ -10,10 +10,12 @@ from functools import cache
 from typing import Any
 
 from llvmlite import ir
-from numba import types
+from numba import extending, types
 from numba.core import cgutils
 from numba.core.registry import cpu_target
-from numba.extending import intrinsic
+
+# Callers leave out the first parameter, which the decorator's own annotations do not know.
+intrinsic: Any = extending.intrinsic
 
 #: The outputs of a step, and the terms that are summed in integers before they are scaled.
 PANEL, DEPTH = 64, 512
@@ -109,7 +111,8 @@ def expand_by_sample(typing: Any, words: Any, unit: Any, levels: Any, row: Any, 
     return types.void(words, types.int64, levels, types.int64, out, types.int64), emit
 
 
-def _prefetch(typing: Any, words: Any, unit: Any) -> Any:
+@intrinsic
+def prefetch(typing: Any, words: Any, unit: Any) -> Any:
     """Ask for a unit that will soon be expanded. It may lie past the array's end."""
 
     def emit(*call: Any) -> None:
@@ -121,9 +124,6 @@ def _prefetch(typing: Any, words: Any, unit: Any) -> Any:
             code.builder.call(fetch, [place, _INT(0), _INT(2), _INT(1)])
 
     return types.void(words, types.int64), emit
-
-
-prefetch: Any = intrinsic(_prefetch)
 
 
 def _multiplier(n_vectors: int, n_digits: int) -> Any:
