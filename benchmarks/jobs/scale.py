@@ -45,10 +45,9 @@ def two_workers(bench: Bench) -> Iterator[Row]:
 
 def two_workers_training(bench: Bench) -> Iterator[Row]:
     """The training stage, with the start of Ray Train and the workers' reading. No candidate stops so early."""
-    size = bench.size(200_000, 50_000)
+    size = bench.size(60_000, 200_000)
     bench.run([*_gennet(bench, bench.size(500, 2000)), "--epochs", 1, "--out", "run"])
-    fit = [*_gennet(bench, size), "--epochs", 3, "--test", 0.05, "--validation", 0.1]
-    fit += ["--cluster", "ray", "--threads", 1]
+    fit = [*_gennet(bench, size), "--epochs", 3, "--cluster", "ray", "--threads", 1]
     stages, notes = [], []
     for workers in (1, 2):
         whole = bench.time([*fit, "--workers", workers, "--out", "run"], keep=True)

@@ -58,11 +58,9 @@ def learn_on_workers(
     checkpoints: Location | None,
 ) -> None:
     """`model._learn` on all workers at once. What the first of them learned is left in `model`."""
-    from distgen.runtime.clusters.ray_train import run_together
-
     runtime = current_runtime()
     require_shares(len(training), len(validation))
-    vars(model).pop("network_", None)
+    model.__dict__.pop("network_", None)
     with ExitStack() as exits, runtime.stage("training"):
         if checkpoints is None and runtime.scratch:
             exits.enter_context(runtime.job())
@@ -71,13 +69,13 @@ def learn_on_workers(
         sign = folder and exits.enter_context(_signed(folder))
         # Pickled here, because Ray would hand over its arrays read-only.
         job = cloudpickle.dumps(_Job(model, start, training, validation, folder, sign))
-        result = run_together(runtime.cluster, runtime.on_worker(partial(_work, job), 0))
+        result = _run_on_ray(job)
     if isinstance(result, DistgenError):
         raise result
     learned, weights = pickle.loads(result)
     model.network_ = model._build_seeded(start).eval()
     load_models(model.network_, {name: torch.from_numpy(value) for name, value in weights.items()})
-    vars(model).update(learned)
+    model.__dict__.update(learned)
 
 
 @dataclass(frozen=True)
@@ -115,8 +113,15 @@ class _Job:
             if team.refusal or isinstance(error, ConvergenceError):
                 return team.refusal or error
             raise
-        weights = {name: value.numpy() for name, value in vars(model).pop("network_").state_dict().items()}
+        weights = {name: value.numpy() for name, value in model.__dict__.pop("network_").state_dict().items()}
         return {name: value for name, value in vars(model).items() if value is not before.get(name)}, weights
+
+
+def _run_on_ray(pickled: bytes) -> Any:
+    from distgen.runtime.clusters.ray_train import run_together
+
+    runtime = current_runtime()
+    return run_together(runtime.cluster, runtime.on_worker(partial(_work, pickled), 0))
 
 
 def _work(pickled: bytes) -> bytes | DistgenError | None:

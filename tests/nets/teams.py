@@ -63,15 +63,14 @@ def mock_cluster(size, name="Ray", address="ray", **options):
         with lock:  # Threads share PyTorch's generator.
             return build(self, start)
 
-    def run_together(cluster, call):
-        pickled = call.args[0].args[0]
+    def run_on_threads(pickled):
         n_samples = len(pickle.loads(pickled).training)
         with Runtime(threads=1):
             return together(size, n_samples, lambda team: on_workers._work_in(team, pickle.loads(pickled)))[0]
 
     with (
         Runtime(threads=1, **options) as runtime,
-        patch("distgen.runtime.clusters.ray_train.run_together", run_together),
+        patch.object(on_workers, "_run_on_ray", run_on_threads),
         patch.object(NetworkEstimator, "_build_seeded", build_in_turn),
     ):
         runtime.cluster = SimpleNamespace(
