@@ -11,6 +11,7 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from distgen.data.builds import common_build
+from distgen.data.dealing import Dealer
 from distgen.data.features import Features, read_features
 from distgen.data.filters import UsableVariants, filter_samples, filter_variants, location_of, sources_in
 from distgen.data.gcta import GctaFile
@@ -18,8 +19,8 @@ from distgen.data.gennet_folder import GenNetFolder
 from distgen.data.genotypes import Genotypes, open_genotypes
 from distgen.data.ids import People
 from distgen.data.phenotypes import read_phenotypes
-from distgen.data.relatives import THRESHOLD, read_pairs, related_pairs
-from distgen.data.splits import SETS, balanced, random_split, read_split
+from distgen.data.relatives import THRESHOLD
+from distgen.data.splits import SETS
 from distgen.data.tables import TableSource, examples, without_credentials
 from distgen.data.topology import Topology
 from distgen.data.traits import Trait
@@ -310,67 +311,16 @@ class Cohort:
         """
         trait = self.trait and self.require_trait()
         eligible = self.complete if trait else np.ones(len(self), bool)
-        values = trait.values if trait else np.zeros(len(self))
-        sets = np.full(len(self), "", np.array(SETS).dtype)
-        related = self._related(eligible, relatives, kinship)
-        if balance and not (trait and trait.levels):
-            raise DistgenError("--balance needs a trait of cases and controls, or of classes. Leave it out.")
-        if split is None:
-            categorical = trait is None or bool(trait.levels)
-            sets[eligible] = random_split(
-                values[eligible],
-                test=test,
-                validation=validation,
-                categorical=categorical,
-                seed=seed,
-                related=related[eligible],
-            )
-            remedy = "Change --test or --validation, or use more people."
-        elif test or validation:
-            raise DistgenError("--split says who is held out. Leave out --test and --validation.")
-        else:
-            given, record = read_split(split, self._people)
-            given = given[self._rows]
-            self._records = [*(other for other in self._records if other["role"] != "split"), record]
-            sets[eligible] = np.where(related & (given != ""), "train", given)[eligible]
-            remedy = f"Correct {record['path'] or 'the --split table'}."
-            for name in SETS:
-                if (name == "train" or name in given) and name not in sets:
-                    raise DistgenError(
-                        f"The {name} set has nobody with the trait and every covariate"
-                        f"{', and without a relative' * bool(related.any())}. {remedy}"
-                    )
-        for name in SETS:
-            if trait and trait.levels and len(seen := np.unique(values[sets == name])) == 1:
-                raise DistgenError(
-                    f"All {np.count_nonzero(sets == name):,} people of the {name} set are of one class of "
-                    f"{trait.name!r}: {trait.levels[int(seen[0])]!r}. {remedy}"
-                )
-        return balanced(sets, values, seed) if balance else sets
-
-    def _related(
-        self, among: NDArray[np.bool_], relatives: bool | Tables, kinship: float
-    ) -> NDArray[np.bool_]:
-        """Whether each sample is one of `among` and has a relative there."""
-        if not 0 < kinship < 0.5:
-            raise DistgenError(
-                f"--kinship cannot be {kinship!r}. Give a number between 0 and 0.5, such as 0.0625."
-            )
-        related, rows = np.zeros(len(self._everyone), bool), self._rows[among]
-        sources: list[Any] = [] if relatives is False else sources_in(relatives)
-        for source in sources:
-            if source is True or (isinstance(source, str) and source == "compute"):
-                if self.genotypes is None:
-                    raise DistgenError(
-                        "Finding relatives needs genotypes. Give --relatives a table of kinship."
-                    )
-                found = related_pairs(self.genotypes.select(samples=among), kinship)
-                related[rows[found[["first", "second"]].to_numpy()]] = True
-            else:
-                pairs, record = read_pairs(source, self._people, kinship)
-                related[pairs[:, np.isin(pairs, rows).all(axis=0)]] = True
-                self._records = [*(other for other in self._records if other != record), record]
-        return related[self._rows]
+        dealer = Dealer(self._people, self._rows, eligible, trait)
+        dealer.find_relatives(relatives, kinship, lambda: self.genotypes)
+        sets = dealer.deal(test=test, validation=validation, split=split, balance=balance, seed=seed)
+        # A table that is read again is recorded once, and only the last split counts.
+        roles = {"split"} if split is not None else set()
+        earlier = [
+            record for record in self._records if record["role"] not in roles and record not in dealer.records
+        ]
+        self._records = earlier + dealer.records
+        return sets
 
     def split(
         self, *, test: float = 0.2, validation: float | None = None, seed: int = 0, **options: Any

@@ -87,4 +87,4 @@ def _correlation_with_residual(information: Array) -> float:
 
 
 def _spread(weights: Array, covariance: Array) -> float:
-    return float(np.sqrt(max(weights @ covariance @ weights, 0)))
+    return max(float(weights @ covariance @ weights), 0.0) ** 0.5

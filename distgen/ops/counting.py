@@ -30,11 +30,11 @@ def count_called(block: Packed, n_samples: int) -> NDArray[np.int64]:
     return len(block) - missing.T.ravel()[:n_samples]
 
 
-def _popcount_instruction(typing_context: Any, word: Any) -> Any:
+def popcount_instruction(typing_context: Any, word: Any) -> Any:
     return word(word), lambda context, builder, signature, arguments: builder.ctpop(arguments[0])
 
 
-_popcount: Any = intrinsic(_popcount_instruction)
+popcount: Any = intrinsic(popcount_instruction)
 
 
 @njit(nogil=True, cache=True)
@@ -52,9 +52,9 @@ def _count_codes(block: Packed, n_samples: int, last_mask: int, counts: NDArray[
         low = high = both = np.int64(0)
         for j in range(len(words)):
             low_bits, high_bits = words[j] & _LOW_BITS, (words[j] >> np.uint64(1)) & _LOW_BITS
-            low += np.int64(_popcount(low_bits))
-            high += np.int64(_popcount(high_bits))
-            both += np.int64(_popcount(low_bits & high_bits))
+            low += np.int64(popcount(low_bits))
+            high += np.int64(popcount(high_bits))
+            both += np.int64(popcount(low_bits & high_bits))
         counts[i, TWO_ALT] = n_samples - low - high + both
         counts[i, MISSING] = low - both
         counts[i, ONE_ALT] = high - both

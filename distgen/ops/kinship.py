@@ -8,7 +8,7 @@ import numpy as np
 from numba import njit
 from numpy.typing import NDArray
 
-from distgen.ops.counting import _popcount
+from distgen.ops.counting import popcount
 from distgen.ops.packed import Packed
 
 #: People × chunks × the two planes × `WORDS`. All zeros are missing calls.
@@ -56,10 +56,10 @@ def kinship_tile(left: Planes, right: Planes, threshold: float, out: NDArray[np.
                     hom_i, high_i = left[i, chunk, 0, w], left[i, chunk, 1, w]
                     hom_k, high_k = right[k, chunk, 0, w], right[k, chunk, 1, w]
                     het_i, het_k = high_i & ~hom_i, high_k & ~hom_k
-                    opposite += np.int64(_popcount(hom_i & hom_k & (high_i ^ high_k)))
-                    only_left += np.int64(_popcount(het_i & hom_k))
-                    only_right += np.int64(_popcount(hom_i & het_k))
-                    both += np.int64(_popcount(het_i & het_k))
+                    opposite += np.int64(popcount(hom_i & hom_k & (high_i ^ high_k)))
+                    only_left += np.int64(popcount(het_i & hom_k))
+                    only_right += np.int64(popcount(hom_i & het_k))
+                    both += np.int64(popcount(het_i & het_k))
                 fewer, more = min(only_left, only_right), max(only_left, only_right)
                 distance = 4 * opposite + fewer + more
                 excess = distance - c * (fewer + both)

@@ -4,7 +4,7 @@ import numpy as np
 from numba import njit
 from numpy.typing import NDArray
 
-from distgen.ops.counting import _popcount as popcount
+from distgen.ops.counting import popcount
 from distgen.ops.packed import MISSING, Packed, packed_width
 from distgen.ops.tiles import Tile
 

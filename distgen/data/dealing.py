@@ -1,0 +1,100 @@
+"""Deals a cohort's people into training, validation and test sets, and refuses sets that cannot be used."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from distgen.data.filters import sources_in
+from distgen.data.genotypes import Genotypes
+from distgen.data.ids import People
+from distgen.data.relatives import read_pairs, related_pairs
+from distgen.data.splits import SETS, balanced, random_split, read_split
+from distgen.data.tables import TableSource
+from distgen.data.traits import Trait
+from distgen.errors import DistgenError
+
+
+class Dealer:
+    """The work of `Cohort.assign`, which describes the options.
+
+    Args:
+        people: Everybody in the files, to whom tables are joined.
+        rows: Each sample's place among them.
+        eligible: The samples that may be dealt.
+        trait: What to stratify by.
+
+    Attributes:
+        records: The tables that were read.
+    """
+
+    def __init__(
+        self, people: People, rows: NDArray[np.int64], eligible: NDArray[np.bool_], trait: Trait | None
+    ) -> None:
+        self._people, self._rows, self._eligible, self._trait = people, rows, eligible, trait
+        self._related = np.zeros(len(people), bool)
+        self.records: list[dict[str, Any]] = []
+
+    def find_relatives(
+        self, relatives: Any, kinship: float, genotypes: Callable[[], Genotypes | None]
+    ) -> None:
+        """Mark the eligible samples who have an eligible relative. `genotypes` is called only if it is needed."""
+        if not 0 < kinship < 0.5:
+            raise DistgenError(
+                f"--kinship cannot be {kinship!r}. Give a number between 0 and 0.5, such as 0.0625."
+            )
+        rows = self._rows[self._eligible]
+        sources: list[Any] = [] if relatives is False else sources_in(relatives)
+        for source in sources:
+            if source is True or (isinstance(source, str) and source == "compute"):
+                if (calls := genotypes()) is None:
+                    raise DistgenError(
+                        "Finding relatives needs genotypes. Give --relatives a table of kinship."
+                    )
+                found = related_pairs(calls.select(samples=self._eligible), kinship)
+                self._related[rows[found[["first", "second"]].to_numpy()]] = True
+            else:
+                pairs, record = read_pairs(source, self._people, kinship)
+                self._related[pairs[:, np.isin(pairs, rows).all(axis=0)]] = True
+                self.records.append(record)
+
+    def deal(
+        self, *, test: float, validation: float, split: TableSource | None, balance: bool, seed: int
+    ) -> NDArray[np.str_]:
+        trait, eligible, related = self._trait, self._eligible, self._related[self._rows]
+        values = trait.values if trait else np.zeros(len(eligible))
+        sets = np.full(len(eligible), "", np.array(SETS).dtype)
+        if balance and not (trait and trait.levels):
+            raise DistgenError("--balance needs a trait of cases and controls, or of classes. Leave it out.")
+        if split is None:
+            sets[eligible] = random_split(
+                values[eligible],
+                test=test,
+                validation=validation,
+                categorical=trait is None or bool(trait.levels),
+                seed=seed,
+                related=related[eligible],
+            )
+            remedy = "Change --test or --validation, or use more people."
+        elif test or validation:
+            raise DistgenError("--split says who is held out. Leave out --test and --validation.")
+        else:
+            given, record = read_split(split, self._people)
+            given = given[self._rows]
+            self.records.append(record)
+            sets[eligible] = np.where(related & (given != ""), "train", given)[eligible]
+            remedy = f"Correct {record['path'] or 'the --split table'}."
+            for name in SETS:
+                if (name == "train" or name in given) and name not in sets:
+                    raise DistgenError(
+                        f"The {name} set has nobody with the trait and every covariate"
+                        f"{', and without a relative' * bool(related.any())}. {remedy}"
+                    )
+        for name in SETS:
+            if trait and trait.levels and len(seen := np.unique(values[sets == name])) == 1:
+                raise DistgenError(
+                    f"All {np.count_nonzero(sets == name):,} people of the {name} set are of one class of "
+                    f"{trait.name!r}: {trait.levels[int(seen[0])]!r}. {remedy}"
+                )
+        return balanced(sets, values, seed) if balance else sets
