@@ -87,10 +87,10 @@ def test_alleles_are_counted_once_and_only_on_need(genotypes, monkeypatch):
     )
     cohort = Cohort(genotypes)
     first, second = cohort[:2], cohort[2:]
-    assert "Counting alleles" not in stages
+    assert "counting alleles" not in stages
     assert first.frequencies is second.frequencies
     assert cohort.genotypes.counts.shape == (2, 4)
-    assert stages.count("Counting alleles") == 1
+    assert stages.count("counting alleles") == 1
 
 
 @pytest.mark.parametrize(
