@@ -92,8 +92,16 @@ def test_gennet_from_a_bucket_to_a_bucket_is_as_accurate_after_a_killed_driver(
     assert shared["training"]["resumed_after_epoch"] >= 2
     assert shared["training"]["history"] == undisturbed["training"]["history"]
     assert shared["metrics"] == undisturbed["metrics"]
-    # Over six seeds, the difference between the two has a mean of 0.002 and an SD of 0.022.
-    assert shared["metrics"]["test"]["r2"] > alone["metrics"]["test"]["r2"] - 0.045 > 0.5
+    # One seed's difference has an SD of 0.02. Threads stand in for Ray, which has just given their result.
+    pairs = [(shared["metrics"]["test"]["r2"], alone["metrics"]["test"]["r2"])]
+    train, validation, test = cohort.split(test=0.2, validation=0.2)
+    for seed in range(1, 6):
+        model = dg.GenNet(study / "topology.csv", seed=seed)
+        with mock_cluster(2):
+            on_two = model.fit(train, validation=validation).score(test)
+        pairs.append((on_two, model.fit(train, validation=validation).score(test)))
+    on_two, on_one = np.mean(pairs, axis=0)
+    assert on_two > on_one - 0.02 > 0.5
     assert not s3_server.keys(f"{uploaded}/.run.checkpoints")
 
 

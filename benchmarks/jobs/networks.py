@@ -15,20 +15,23 @@ _EPOCHS = 10
 
 def gennet(bench: Bench, *, samples: int, variants: int, genes: int, ratio: float) -> Iterator[Row]:
     size, genes = bench.size(samples, variants), max(1, round(genes * bench.scale))
-    ours, trained = _train(bench, size, genes, "--lr", 0.001, "--l1", 0.05)
     plain = bench.run(
         [sys.executable, Path(__file__).parents[1] / "plain_torch.py", size.variants, genes], keep=True
     )
     rate = float((plain.folder / "log").read_text().split()[-1])
-    stages = json.loads((ours.folder / "run" / "summary.json").read_text())["seconds"]
-    seconds = stages["arranging genotypes"] + stages["training"]
-    note = (
-        f"{_EPOCHS} epochs, with reading, shuffling, validation and checkpoints: {trained / seconds:,.0f} samples/s "
-        f"({trained / stages['training']:,.0f} without the reading, and {ours.seconds:.1f} s for the whole "
-        f"command). Plain PyTorch's time is that of as many samples at its {rate:,.0f}/s."
-    )
-    theirs = replace(plain, seconds=trained / rate)
-    yield Row(size, replace(ours, seconds=seconds), "plain PyTorch", theirs, ratio=ratio, note=note)
+    # The default has two channels. With one it is the network that plain PyTorch steps.
+    for channels in (2, 1):
+        ours, trained = _train(bench, size, genes, "--lr", 0.001, "--l1", 0.05, "--channels", channels)
+        stages = json.loads((ours.folder / "run" / "summary.json").read_text())["seconds"]
+        seconds = stages["arranging genotypes"] + stages["training"]
+        note = (
+            f"--channels {channels}, {_EPOCHS} epochs, with reading, shuffling, validation and checkpoints: "
+            f"{trained / seconds:,.0f} samples/s ({trained / stages['training']:,.0f} without the reading, and "
+            f"{ours.seconds:.1f} s for the whole command). Plain PyTorch's time is that of as many samples at "
+            f"its {rate:,.0f}/s."
+        )
+        theirs = replace(plain, seconds=trained / rate)
+        yield Row(size, replace(ours, seconds=seconds), "plain PyTorch", theirs, ratio=ratio, note=note)
 
 
 def gennet_exome(bench: Bench) -> Iterator[Row]:

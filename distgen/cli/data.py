@@ -124,7 +124,5 @@ def kernel(
     done = distgen.write_kernel(
         cohort, out, kind=kind, missing=missing, precision=precision, overwrite=overwrite
     )
-    say(
-        f"Wrote the kernel of {done['samples']:,} samples and {done['variants']:,} variants to {out}.grm.bin"
-    )
+    say(f"Wrote the kernel of {done['samples']:,} samples and {done['variants']:,} variants to {out}.grm.bin")
     print_section(left_out_section(done))

@@ -149,7 +149,7 @@ def test_swapped_and_absent_variants_and_scratch_files_change_nothing(monkeypatc
     other = genotypes_from_array(np.where(swapped[:, None] & (dosages >= 0), 2 - dosages, dosages)[order])
     monkeypatch.setattr(shards, "_BLOCK_BYTES", 1024)
     prints = set()
-    for memory in ("1GB", "4kB"):
+    for memory in ("100GB", "4kB"):
         with Runtime(memory=memory):
             batches = layer.batches(other, rows=np.where(absent, -1, np.argsort(order)), swapped=swapped)
         assert batches.spilled == (memory == "4kB")

@@ -138,12 +138,14 @@ class Genotypes:
         return list(pairwise(cuts))
 
     @cached_property
-    def counts(self) -> NDArray[np.int64]:
+    def counts(self) -> NDArray[np.int32]:
         """How many samples hold each 2-bit code (variants × 4)."""
         from distgen.ops.counting import count_codes
 
-        parts = self._scan("counting alleles", lambda block: count_codes(block, self.n_samples))
-        return np.concatenate([np.empty((0, 4), np.int64), *parts])
+        parts = self._scan(
+            "counting alleles", lambda block: count_codes(block, self.n_samples).astype(np.int32)
+        )
+        return np.concatenate([np.empty((0, 4), np.int32), *parts])
 
     @cached_property
     def sample_call_counts(self) -> NDArray[np.int64]:
