@@ -56,10 +56,8 @@ class Edges:
             return sums
         self._on_calls(sparse.sum_calls, inputs, weights, sums, cuts)
         if rare_weights is not None:
-            keys, rare = (
-                self._split(inputs.keys, len(weights)),
-                (self.rare_target, RARE_SCALE, rare_weights, sums),
-            )
+            keys = self._split(inputs.keys, len(weights))
+            rare: Any = self.rare_target, RARE_SCALE, rare_weights, sums
             at_once(lambda part: carriers.sum_carriers(keys[part], *rare), len(keys))
         return sums
 
@@ -83,7 +81,7 @@ class Edges:
         keys = self._split(inputs.keys, len(errors))
         firsts = np.cumsum([0, *map(carriers.count_edges, keys)])
         edges, slopes = np.empty(firsts[-1], np.int64), np.zeros((len(errors), firsts[-1]), np.float32)
-        arrays = self.rare_target, RARE_SCALE, errors, edges, slopes
+        arrays: Any = self.rare_target, RARE_SCALE, errors, edges, slopes
         at_once(lambda part: carriers.slopes_of_carriers(keys[part], *arrays, firsts[part]), len(keys))
         return edges, slopes
 

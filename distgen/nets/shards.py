@@ -1,5 +1,6 @@
 """Genotypes by sample, in the order of a layer's edges, from which shuffled batches are cut."""
 
+import mmap
 import tempfile
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
@@ -138,6 +139,10 @@ class Shards(Batches):
         size = _variants_per_block(n, spare / 2 if words.spilled else _BLOCK_BYTES)
         group = 4 * max(1, int(spare / 4 / max(words.array.strides[0], 1))) if words.spilled else n
         read = self._reader(genotypes, wanted, size)
+        if not words.spilled:
+            # Each block writes to every page, so threads that met fresh pages together would each clear them all.
+            pages = words.array.reshape(-1)[:: mmap.PAGESIZE // 4]
+            runtime.map(lambda share: np.copyto(share, 0), np.array_split(pages, 4 * runtime.threads))
 
         def write(start: int) -> None:
             block, part = read(start), recodings[start : start + size]
