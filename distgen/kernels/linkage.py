@@ -40,7 +40,7 @@ class Linkage:
         return Banded(windows)
 
     def inverse(self, penalty: float) -> "Banded":
-        """(Z'Z/`penalty` + I)⁻¹, if variants were independent given those between them (Dempster 1972)."""
+        """(Z'Z/`penalty` + I)⁻¹, if variants were independent given those between them."""
 
         def invert(first: int) -> NDArray[np.float32]:
             windows = self.windows[first : first + _WINDOWS_PER_TASK] / penalty + np.eye(2 * _STEP)

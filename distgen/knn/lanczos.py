@@ -1,7 +1,7 @@
 """The solver for V = θ₁K + θ₂I, whose Krylov spaces are the same whatever the components.
 
 So the Lanczos process runs once, on the trait and the probes together, and each step of an iterated fit
-is answered from its tridiagonal matrices (as in Border and Becker 2019). Traces are Gauss quadratures,
+is answered from its tridiagonal matrices. Traces are Gauss quadratures,
 whose error is the square of a solve's, and which need half the passes for that reason.
 """
 
