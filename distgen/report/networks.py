@@ -23,6 +23,8 @@ def top_nodes(importance: pd.DataFrame) -> list[dict[str, Any]]:
     for layer, nodes in importance.groupby("layer", sort=False, observed=True):
         carriers = is_pass_through(nodes["name"])
         best = (nodes[~carriers] if carriers.any() else nodes).nlargest(TOP_NODES, "importance")
+        # Nodes that the penalty switched off tie at 0, and would be ranked in file order.
+        best = best[best["importance"] > 0]
         found.append(
             {
                 "layer": layer,

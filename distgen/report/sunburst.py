@@ -74,7 +74,10 @@ def plot_sunburst(importance: pd.DataFrame, edges: pd.DataFrame) -> Plot | None:
         named = rings[0][: len(_COLOURS)]
         axes.legend(
             [Patch(color=_paler(item.colour, 0.2)) for item in named],
-            [textwrap.fill(f"{shortened(item.name, 60)} ({item.angle / 360:.0%})", 30) for item in named],
+            [
+                textwrap.fill(f"{shortened(item.name, 60)} ({item.angle / 360 * (1 - carried):.1%})", 30)
+                for item in named
+            ],
             loc="center right",
             frameon=False,
             fontsize=8,

@@ -13,6 +13,7 @@ _SET_NAMES = {
 METRIC_NAMES = {"mse": "MSE", "correlation": "correlation", "r2": "R²", "auc": "AUC", "error": "error rate"}
 
 _SETTING_NAMES = {"lr": "learning rate", "l1": "L1", "lambda": "λ"}
+_CHANCE = {"auc": 0.5, "r2": 0.0}
 
 
 @dataclass(frozen=True)
@@ -34,8 +35,10 @@ def describe_run(summary: Summary) -> str:
     kind = trait["kind"] + (f", {trait['transform']}" if trait["transform"] else "")
     if "case" in trait:
         kind += f": {trait['case']} is a case, {trait['control']} a control"
-    variants = f" and {summary['variants']:,} variants" if summary["variants"] else ""
-    return f"Trait {trait['name']} ({kind}), on {summary['samples']:,} samples{variants}."
+    inputs = "".join(
+        f" and {summary[name]:,} {name}" for name in ("variants", "features") if summary.get(name)
+    )
+    return f"Trait {trait['name']} ({kind}), on {summary['samples']:,} samples{inputs}."
 
 
 def shown_components(summary: Summary) -> list[dict[str, Any]]:
@@ -128,7 +131,9 @@ def left_out_section(summary: Summary) -> Section:
 
 def matching_section(summary: Summary) -> Section:
     rows = [[reason, number(count)] for reason, count in summary.get("variant_matching", {}).items() if count]
-    return Section("The model's variants", ["outcome", "count"], rows)
+    return Section(
+        f"The model's {'features' if summary.get('features') else 'variants'}", ["outcome", "count"], rows
+    )
 
 
 def top_sections(summary: Summary) -> dict[str, Section]:
@@ -140,15 +145,20 @@ def top_sections(summary: Summary) -> dict[str, Section]:
         name, nodes = layer["layer"], layer["top"]
         placed = any("position" in node for node in nodes)
         rows = [[node["name"], *[_place(node)] * placed, number(node["importance"])] for node in nodes]
-        notes = []
+        notes = [] if nodes else [f"No {name} has any importance."]
         if layer["pass_through"]:
             notes.append(f"Pass-through nodes carry {layer['pass_through']:.1%} of this layer's importance.")
-        if not found:
+        if nodes and not any(section.rows for section in found.values()):
             notes.append(
                 "Importance sums to 1 in each layer. It varies with the seed and favours large nodes, so it is no "
                 "test of association."
             )
-        title = f"Importance, {name} layer: the top {len(nodes)} of {layer['nodes']:,}"
+            test = summary["metrics"].get("test", {})
+            if any(test.get(key) is not None and test[key] <= chance for key, chance in _CHANCE.items()):
+                notes.append(
+                    "The model predicts the test people no better than chance, so these ranks may be noise."
+                )
+        title = f"Importance, {name} layer" + f": the top {len(nodes)} of {layer['nodes']:,}" * bool(nodes)
         found[f"top {name}"] = Section(title, [name, *["place"] * placed, "importance"], rows, notes)
     return found
 
@@ -166,6 +176,8 @@ def training_section(summary: Summary) -> Section:
         notes.append(
             f"The weights are those of epoch {training['best_epoch']}, which had the lowest validation loss."
         )
+    if training.get("stopped") == "epoch limit":
+        notes.append("The chosen candidate was stopped by --epochs, and may gain from more.")
     if workers := training.get("workers"):
         notes.append(f"Workers of Ray Train: {workers}.")
     elif "cluster" in training:
@@ -257,6 +269,11 @@ def sections(summary: Summary) -> dict[str, Section]:
 def cautions(summary: Summary) -> list[str]:
     """What the user must know before they use or pass on the model."""
     found = [summary["refusal"]] if summary.get("refusal") else []
+    if summary.get("options", {}).get("rewire"):
+        found.append(
+            "This is the --rewire control: nodes are wired at random, so their names and places do not say "
+            "which inputs they read."
+        )
     if summary.get("individual_level"):
         found.append(
             "The saved model holds values that describe single training people: treat it as individual-level data."

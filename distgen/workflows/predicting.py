@@ -80,7 +80,8 @@ def run_prediction(
         predictions = prediction_table(model, people, "new", observed, prediction.values)
         details = {
             "samples": len(people),
-            "variants": prediction.n_variants,
+            "variants": None,
+            "variants" if model.inputs_.features is None else "features": prediction.n_variants,
             "variant_matching": prediction.variant_counts,
             "scored_against": people.trait.name if people.trait and comparable else None,
             **cohort.provenance(listed=True),

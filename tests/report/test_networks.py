@@ -11,7 +11,7 @@ from distgen.report.manhattan import plot_manhattan
 from distgen.report.networks import top_nodes
 from distgen.report.page import write_report
 from distgen.report.sunburst import plot_sunburst
-from distgen.report.tables import sections
+from distgen.report.tables import cautions, sections, top_sections, training_section
 
 ODD = "<script>$x^{2$"
 IMPORTANCE = pd.DataFrame(
@@ -76,6 +76,7 @@ def test_the_sunburst_divides_each_parent(drawn):
     assert [wedge.theta2 - wedge.theta1 for wedge in drawn[0].patches] == pytest.approx(
         [270, 90, 216, 54, 72, 18]
     )
+    assert [text.get_text() for text in drawn[0].get_legend().texts] == [f"{ODD} (37.5%)", "Q (12.5%)"]
     assert plot_sunburst(IMPORTANCE.assign(importance=0.0), EDGES) is None
 
 
@@ -111,3 +112,32 @@ def test_the_page(tmp_path):
     page = (tmp_path / "r.html").read_text()
     assert "<script>" not in page and "&lt;script&gt;$x^{2$" in page
     assert len(re.findall("<img", page)) == 3
+
+
+def test_nodes_of_no_importance_are_not_ranked():
+    importance = IMPORTANCE.assign(importance=[0, 0.5, 0, 0.5, 0, 0, 1])
+    shown = top_sections({"top_nodes": top_nodes(importance), "metrics": {}})
+    assert shown["top gene"].rows == [["B", "2:900", "0.5000"]]
+    assert not shown["top pathway"].rows and shown["top pathway"].notes[0] == "No pathway has any importance."
+
+
+@pytest.mark.parametrize(
+    ("test", "noise"),
+    [
+        ({"auc": 0.41}, True),
+        ({"auc": 0.7}, False),
+        ({"r2": -0.1}, True),
+        ({"r2": 0.1}, False),
+        ({"r2": None}, False),
+    ],
+)
+def test_the_ranks_of_a_model_that_does_not_predict_are_doubted(test, noise):
+    shown = top_sections({"top_nodes": top_nodes(IMPORTANCE), "metrics": {"test": test}})
+    assert ("may be noise" in shown["top gene"].notes[-1]) == noise
+
+
+def test_a_control_and_a_run_cut_short_say_so():
+    assert "wired at random" in cautions({"options": {"rewire": True}})[0]
+    assert not cautions({"options": {"rewire": False}})
+    assert "--epochs" in training_section({"training": {"stopped": "epoch limit"}}).notes[0]
+    assert not training_section({"training": {"stopped": "converged"}}).notes
