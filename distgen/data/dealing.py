@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from distgen.data.filters import sources_in
 from distgen.data.genotypes import Genotypes
 from distgen.data.ids import People
-from distgen.data.relatives import read_pairs, related_pairs
+from distgen.data.relatives import THRESHOLD, read_pairs, related_pairs
 from distgen.data.splits import SETS, balanced, random_split, read_split
 from distgen.data.tables import TableSource
 from distgen.data.traits import Trait
@@ -46,6 +46,10 @@ class Dealer:
             )
         rows = self._rows[self._eligible]
         sources: list[Any] = [] if relatives is False else sources_in(relatives)
+        if not sources and kinship != THRESHOLD:
+            raise DistgenError(
+                "--kinship does nothing without --relatives. Add --relatives compute, or a table of kinship."
+            )
         for source in sources:
             if source is True or (isinstance(source, str) and source == "compute"):
                 if (calls := genotypes()) is None:

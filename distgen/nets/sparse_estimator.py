@@ -203,3 +203,8 @@ class SparseEstimator(NetworkEstimator):
             raise DistgenError(
                 "The ceiling on accuracy needs both --twin-concordance and --prevalence. Give both."
             )
+        if self.prevalence and self.twin_concordance and self.twin_concordance < self.prevalence:
+            raise DistgenError(
+                f"--twin-concordance {self.twin_concordance:g} is below --prevalence {self.prevalence:g}, which "
+                "puts the ceiling under chance. Check whether they have changed places."
+            )

@@ -170,6 +170,9 @@ def test_real_values_go_through_the_same_network(files, tmp_path):
     fitted, new = (pd.read_csv(tmp_path / name / "predictions.tsv", sep="\t") for name in ("run", "new"))
     assert r2_score(fitted["observed"], fitted["predicted"]) > 0.55
     np.testing.assert_allclose(new["predicted"], fitted["predicted"], atol=1)
+    assert f"samples and {M} features." in (tmp_path / "run" / "report.html").read_text()
+    page = (tmp_path / "new" / "report.html").read_text()
+    assert f"samples and {M - 1} features." in page and "variants" not in page
     assert "Give --features" in refused("predict", tmp_path / "run", files[0], "--out", tmp_path / "other")
 
 
@@ -287,6 +290,8 @@ def test_variants_outside_the_topology_are_counted(files, tmp_path):
         (["--validation", 0], "needs validation people"),
         (["--twin-concordance", 0.5], "needs both"),
         (["--twin-concordance", 0.5, "--prevalence", 0.01], "for a binary trait"),
+        (["--twin-concordance", 0.01, "--prevalence", 0.5], "is below --prevalence"),
+        (["--kinship", 0.1], "does nothing without --relatives"),
         (["--memory", "100kB"], "of memory"),
     ],
 )
