@@ -81,8 +81,14 @@ class Edges:
         keys = self._split(inputs.keys, len(errors))
         firsts = np.cumsum([0, *map(carriers.count_edges, keys)])
         edges, slopes = np.empty(firsts[-1], np.int64), np.zeros((len(errors), firsts[-1]), np.float32)
-        arrays: Any = self.rare_target, RARE_SCALE, errors, edges, slopes
-        at_once(lambda part: carriers.slopes_of_carriers(keys[part], *arrays, firsts[part]), len(keys))
+
+        def find(part: int) -> None:
+            first = int(firsts[part])
+            carriers.slopes_of_carriers(
+                keys[part], self.rare_target, RARE_SCALE, errors, edges, slopes, first
+            )
+
+        at_once(find, len(keys))
         return edges, slopes
 
     def _on_calls(self, kernel: Any, inputs: Calls, given: Floats, result: Floats, cuts: list[int]) -> None:

@@ -79,7 +79,7 @@ def make_keys(entries: Words, begins: Indices, ends: Indices, keys: Indices) -> 
 
 @njit(nogil=True, cache=True)
 def sum_carriers(
-    keys: Indices, targets: NDArray[np.int32], scale: float, weights: Floats, sums: Floats
+    keys: Indices, targets: NDArray[np.integer], scale: float, weights: Floats, sums: Floats
 ) -> None:
     """Add to `sums` (models × nodes × samples) each carrier's copies times `scale` times the weight."""
     for model in range(len(sums)):
@@ -99,7 +99,7 @@ def count_edges(keys: Indices) -> int:
 @njit(nogil=True, cache=True)
 def slopes_of_carriers(
     keys: Indices,
-    targets: NDArray[np.int32],
+    targets: NDArray[np.integer],
     scale: float,
     errors: Floats,
     edges: Indices,
