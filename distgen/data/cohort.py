@@ -104,6 +104,7 @@ class Cohort:
         self.grm = GctaFile(grm) if isinstance(grm, str | os.PathLike) else grm
         source = genotypes if isinstance(genotypes, Genotypes | None) else open_genotypes(genotypes)
         self.notes = source.notes if source else ()
+        self._split_notes: list[str] = []
         tables: dict[str, Any] = {"pheno": pheno, "trait": trait, "covar": covar, "covar_name": covar_name}
         if source and isinstance(folder := source.source, GenNetFolder):
             tables = folder.phenotypes(pheno, trait, sources_in(covar), names_in(covar_name))
@@ -320,6 +321,7 @@ class Cohort:
             record for record in self._records if record["role"] not in roles and record not in dealer.records
         ]
         self._records = earlier + dealer.records
+        self._split_notes = dealer.notes
         return sets
 
     def split(
@@ -359,7 +361,7 @@ class Cohort:
             "samples_left_out": self._sieve.counts,
             "variants_left_out": self._variants_unlisted | unusable,
             "inputs": [dict(record) for record in self._records],
-            **({"notes": list(self.notes)} if self.notes else {}),
+            **({"notes": notes} if (notes := [*self.notes, *self._split_notes]) else {}),
         }
 
 

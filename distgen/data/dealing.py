@@ -27,6 +27,7 @@ class Dealer:
 
     Attributes:
         records: The tables that were read.
+        notes: Sentences for the user on what relatives changed.
     """
 
     def __init__(
@@ -35,6 +36,7 @@ class Dealer:
         self._people, self._rows, self._eligible, self._trait = people, rows, eligible, trait
         self._related = np.zeros(len(people), bool)
         self.records: list[dict[str, Any]] = []
+        self.notes: list[str] = []
 
     def find_relatives(
         self, relatives: Any, kinship: float, genotypes: Callable[[], Genotypes | None]
@@ -71,6 +73,10 @@ class Dealer:
         sets = np.full(len(eligible), "", np.array(SETS).dtype)
         if balance and not (trait and trait.levels):
             raise DistgenError("--balance needs a trait of cases and controls, or of classes. Leave it out.")
+        if related.any():
+            self.notes.append(
+                f"{related.sum():,} people have a relative among the others, and are not held out."
+            )
         if split is None:
             sets[eligible] = random_split(
                 values[eligible],
@@ -88,6 +94,8 @@ class Dealer:
             given = given[self._rows]
             self.records.append(record)
             sets[eligible] = np.where(related & (given != ""), "train", given)[eligible]
+            if moved := np.count_nonzero(eligible & (sets != given)):
+                self.notes.append(f"The given split held out {moved:,} of them, who were moved to training.")
             remedy = f"Correct {record['path'] or 'the --split table'}."
             for name in SETS:
                 if (name == "train" or name in given) and name not in sets:

@@ -61,6 +61,12 @@ def test_relatives_train():
     assert np.flatnonzero(sets == "train").tolist() == RELATED
     given = everyone.samples.to_frame(index=False).assign(set=["test"] * 200 + ["train"] * 101)
     assert (everyone.assign(split=given, relatives="compute")[:6] == ["train"] * 5 + ["test"]).all()
+    assert everyone.provenance()["notes"] == [
+        "6 people have a relative among the others, and are not held out.",
+        "The given split held out 5 of them, who were moved to training.",
+    ]
+    everyone.assign(test=0.2)
+    assert "notes" not in everyone.provenance()
     with pytest.raises(DistgenError, match="Only 295 of the 301 people have no relative"):
         everyone.split(test=0.99, relatives=True)
 
