@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Collection
+from numbers import Integral
 
 # A password may hold a slash, and what stands before the @ of an abfs:// URL is its container.
 _USER = re.compile(r"(?<!abfs)(?<!abfss)(://)(?:[^/\s:]+:(?!\d+/)[^\s@]*@)?(?:[^/\s]*@)?")
@@ -44,3 +45,10 @@ def without_credentials(text: str) -> str:
 def require_choice(option: str, value: object, choices: Collection[object]) -> None:
     if value not in choices:
         raise DistgenError(f"{option} cannot be {value!r}. Choose one of: {', '.join(map(str, choices))}.")
+
+
+def require_whole(name: str, value: object, least: int) -> None:
+    if not isinstance(value, Integral) or int(value) < least:
+        raise DistgenError(
+            f"--{name.replace('_', '-')} must be a whole number from {least} up, not {value!r}."
+        )

@@ -2,7 +2,6 @@
 
 from contextlib import AbstractContextManager
 from dataclasses import asdict, fields
-from numbers import Integral
 from typing import Any
 
 import numpy as np
@@ -10,7 +9,7 @@ import pandas as pd
 import xxhash
 
 from distgen.data.cohort import Cohort
-from distgen.errors import DistgenError, require_choice
+from distgen.errors import DistgenError, require_choice, require_whole
 from distgen.kernels.gcta import GctaKernel
 from distgen.kernels.linear import LinearKernel, hold_linear
 from distgen.kernels.operator import MAX_DEGREE, Array
@@ -229,11 +228,8 @@ class KNN(Estimator):
         require_choice("--method", self.method, METHODS)
         require_choice("--missing", self.missing, MISSING_RULES)
         require_choice("--precision", self.precision, PRECISIONS)
-        wholes = {"--degree": 1, "--batches": 1, "--max-iterations": 1, "--seed": 0}
-        for option, least in wholes.items():
-            value = getattr(self, option[2:].replace("-", "_"))
-            if not isinstance(value, Integral) or value < least:
-                raise DistgenError(f"{option} must be a whole number from {least} up, not {value!r}.")
+        for name, least in {"degree": 1, "batches": 1, "max_iterations": 1, "seed": 0}.items():
+            require_whole(name, getattr(self, name), least)
         trait, kind = training.require_trait().name, training.require_trait().kind
         if kind not in ("quantitative", "binary"):
             raise DistgenError(f"knn fits quantitative and binary traits, and {trait} is {kind}. Recode it.")

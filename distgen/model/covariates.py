@@ -11,6 +11,7 @@ from distgen.errors import DistgenError
 from distgen.kernels.operator import Array
 from distgen.model.estimator import Estimator, Prediction
 from distgen.model.saved import SavedModel
+from distgen.model.whitening import Whitening
 from distgen.runtime.outputs import Location
 from distgen.runtime.plan import Step
 
@@ -40,16 +41,14 @@ class CovariatesOnly(Estimator):
     def _fit(self, training: Cohort) -> None:
         inputs = self.inputs_ = replace(self.inputs_, variants=None, features=None, home=None)
         observed, terms = inputs.observed(training), inputs.design.matrix(training.covariates)[:, 1:]
-        # Uncorrelated terms of variance 1 keep the fit stable, whatever the covariates' units.
-        mean = terms.mean(axis=0)
-        rotation = np.linalg.inv(np.linalg.qr((terms - mean) / np.sqrt(len(terms)), mode="r"))
-        white = (terms - mean) @ rotation
+        whitening = Whitening.fit(terms)
+        white = whitening.apply(terms)
         if inputs.levels:
             intercept, slopes = _log_odds(white, observed.astype(int))
         else:
             intercept, slopes = observed.mean(keepdims=True), white.T @ observed[:, None] / len(white)
-        slopes = rotation @ slopes
-        self._beta = np.vstack([intercept - mean @ slopes, slopes])
+        slopes = whitening.rotation @ slopes
+        self._beta = np.vstack([intercept - whitening.mean @ slopes, slopes])
         personal = np.square(white).sum(axis=1).max() > _PERSONAL_LEVERAGE * len(white) - 1
         self.summary_: dict[str, Any] = {
             "variants": None,

@@ -3,23 +3,24 @@
 from abc import abstractmethod
 from copy import copy
 from dataclasses import asdict
-from numbers import Integral, Real
+from numbers import Real
 from typing import Any, ClassVar, Self
 
 import numpy as np
 import torch
 
 from distgen.data.cohort import Cohort
-from distgen.errors import DistgenError, require_choice
+from distgen.errors import DistgenError, require_choice, require_whole
 from distgen.kernels.operator import Array
 from distgen.model.estimator import Estimator, Prediction, refuse_separate_trait
 from distgen.model.inputs import Inputs
 from distgen.model.saved import SavedModel
+from distgen.model.whitening import Whitening
 from distgen.nets.batches import Batches, Examples, hash_arrays
 from distgen.nets.network import Network, load_models
 from distgen.nets.on_workers import learn_on_workers, team_size
 from distgen.nets.optimizer import OPTIMIZERS
-from distgen.nets.outcomes import Baseline, Outcome, Whitening
+from distgen.nets.outcomes import Baseline, Outcome
 from distgen.nets.planning import Sketch, plan_training
 from distgen.nets.search import Candidate
 from distgen.nets.team import current_team
@@ -179,7 +180,7 @@ class NetworkEstimator(Estimator):
         return Examples(inputs, self._covariates(people), self._targets(people)[None])
 
     def _covariates(self, people: Cohort) -> np.ndarray:
-        return self._whitening.apply(self.inputs_.design.matrix(people.covariates)[:, 1:])
+        return self._whitening.apply(self.inputs_.design.matrix(people.covariates)[:, 1:]).astype(np.float32)
 
     def _build_seeded(self, start: Array) -> Network:
         with torch.random.fork_rng(devices=[]):
@@ -247,10 +248,3 @@ class NetworkEstimator(Estimator):
     @abstractmethod
     def _candidates(self, n_samples: int) -> list[Candidate]:
         """The settings to try on this many training people, once `network_` is built."""
-
-
-def require_whole(name: str, value: object, least: int) -> None:
-    if not isinstance(value, Integral) or int(value) < least:
-        raise DistgenError(
-            f"--{name.replace('_', '-')} must be a whole number from {least} up, not {value!r}."
-        )

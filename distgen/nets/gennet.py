@@ -9,11 +9,10 @@ import pandas as pd
 from distgen.data.cohort import Cohort
 from distgen.data.tables import TableSource, without_credentials
 from distgen.data.topology import Topology, read_topology
-from distgen.errors import DistgenError, require_choice
+from distgen.errors import DistgenError, require_choice, require_whole
 from distgen.model.inputs import Inputs, folder_defaults
 from distgen.model.saved import SavedModel
 from distgen.nets.batches import Examples, hash_arrays
-from distgen.nets.estimator import require_whole
 from distgen.nets.importance import edge_table, layer_table, mean_gains, path_sums
 from distgen.nets.layer import ACTIVATIONS
 from distgen.nets.models import SparseNetwork

@@ -83,22 +83,6 @@ class Outcome:
         return np.vstack([fitted.intercept_, fitted.coef_.T[1:]])
 
 
-@dataclass(frozen=True)
-class Whitening:
-    """Makes the covariate terms uncorrelated, with mean 0 and variance 1 among the training people."""
-
-    mean: Array
-    rotation: Array
-
-    @classmethod
-    def fit(cls, terms: Array) -> Self:
-        mean = terms.mean(axis=0)
-        return cls(mean, np.linalg.inv(np.linalg.qr((terms - mean) / np.sqrt(len(terms)), mode="r")))
-
-    def apply(self, terms: Array) -> np.ndarray:
-        return ((terms - self.mean) @ self.rotation).astype(np.float32)
-
-
 class Baseline(nn.Module):
     """The intercept and the covariates' linear effects, to be added to a network's outputs.
 

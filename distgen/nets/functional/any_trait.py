@@ -7,11 +7,11 @@ import pandas as pd
 from torch import Tensor
 
 from distgen.data.cohort import Cohort
-from distgen.errors import DistgenError
+from distgen.errors import DistgenError, require_whole
 from distgen.kernels.operator import Array
 from distgen.model.estimator import refuse_separate_trait
 from distgen.model.layout import Layout
-from distgen.nets.estimator import NetworkEstimator, require_whole
+from distgen.nets.estimator import NetworkEstimator
 from distgen.nets.functional.network import Side
 from distgen.nets.functional.outputs import OUTCOMES, VectorOutcome, mean_curve
 from distgen.nets.outcomes import Outcome

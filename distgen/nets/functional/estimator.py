@@ -15,12 +15,11 @@ from distgen.data.cohort import Cohort
 from distgen.data.regions import Region, gene_regions, locate_regions, occupied, parse_regions, rows_of
 from distgen.data.tables import TableSource, without_credentials
 from distgen.data.values import names_in
-from distgen.errors import DistgenError, require_choice
+from distgen.errors import DistgenError, require_choice, require_whole
 from distgen.kernels.operator import Array
 from distgen.model.inputs import Inputs
 from distgen.model.saved import SavedModel
 from distgen.nets.batches import ArrayBatches, Batches, Examples
-from distgen.nets.estimator import require_whole
 from distgen.nets.functional.any_trait import AnyTraitNetwork
 from distgen.nets.functional.convex import solve
 from distgen.nets.functional.effects import readouts, slopes_of

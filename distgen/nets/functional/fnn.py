@@ -8,9 +8,8 @@ import numpy as np
 import pandas as pd
 
 from distgen.data.tables import TableSource
-from distgen.errors import DistgenError, require_choice
+from distgen.errors import DistgenError, require_choice, require_whole
 from distgen.kernels.operator import Array
-from distgen.nets.estimator import require_whole
 from distgen.nets.functional.bases import BASES, Basis, Modes, modes_of
 from distgen.nets.functional.estimator import Floats, RegionNetwork, strengths_in
 from distgen.nets.functional.network import Penalty, Side
