@@ -1,6 +1,8 @@
 """The base of every model."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any, ClassVar, Self
 
@@ -73,6 +75,14 @@ class Estimator(BaseEstimator, ABC):
         self.inputs_ = Inputs.fit(training)
         self._fit(training)
         return self
+
+    @contextmanager
+    def sharing(self, cohort: Cohort) -> Iterator[None]:
+        """Within the block, fits and predictions on any subsets of `cohort` share what they can, such as kernels.
+
+        That holds for clones and other models of this kind too, in this process. Results do not depend on it.
+        """
+        yield
 
     def check(self, training: Cohort) -> None:
         """Refuse now the options and inputs that a fit to these complete people would refuse."""
