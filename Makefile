@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: install demo test lint validate bench
+.PHONY: install demo test test-gpu lint validate bench bench-gpu
 
 install: .venv/installed
 
@@ -18,6 +18,9 @@ demo: install
 test: install
 	$(BIN)/pytest
 
+test-gpu: install
+	DISTGEN_DEVICE=cuda TRITON_INTERPRET=0 $(BIN)/pytest tests $(addprefix validation/test_,known_answers.py kernel_error.py gennet.py)
+
 lint: install
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
@@ -29,3 +32,6 @@ validate: install
 
 bench: install
 	$(BIN)/python -m benchmarks $(ARGS)
+
+bench-gpu: install
+	$(BIN)/python -m benchmarks --gpu $(ARGS)

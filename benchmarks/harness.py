@@ -68,6 +68,7 @@ class Bench:
         self.absent_peers: set[str] = set()
         self._environment = {name: value for name, value in os.environ.items() if name not in _UNSET}
         self._environment |= dict.fromkeys(_THREAD_VARIABLES, str(threads))
+        self._environment["DISTGEN_DEVICE"] = "cpu"  # unless a job gives --device
 
     def size(self, samples: int, variants: int) -> Size:
         return Size(round(samples * self.scale), round(variants * self.scale))

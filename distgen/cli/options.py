@@ -114,6 +114,9 @@ class Resources(Group):
     scratch: Annotated[
         str | None, option("Resources", "URL", "For what does not fit in memory, and to resume from.")
     ] = None
+    device: Annotated[
+        str | None, option("Resources", "auto|cpu|cuda", "By default, a GPU for large jobs if there is one.")
+    ] = None
     cluster: Annotated[
         str | None, option("Resources", "ray|ray://…|tcp://…", "A Ray cluster, or a Dask scheduler.")
     ] = None

@@ -15,9 +15,10 @@ from dask.system import CPU_COUNT
 from dask.utils import format_bytes
 from threadpoolctl import ThreadpoolController
 
-from distgen.errors import DistgenError, TransientError
+from distgen.errors import DistgenError, TransientError, require_choice
 from distgen.runtime.clusters import connect
 from distgen.runtime.clusters.base import Cluster
+from distgen.runtime.devices import DEVICES, explaining_a_full_card, has_card, require_card
 from distgen.runtime.limits import default_memory, free_memory, parse_memory, used_memory
 from distgen.runtime.progress import Advance, progress_bar
 from distgen.runtime.scratch import Scratch
@@ -26,6 +27,8 @@ Item = TypeVar("Item")
 Result = TypeVar("Result")
 
 _MOST_TASKS = 256
+# About twice what it takes to start CUDA and load the compiled kernels.
+_WORTH_A_CARD_SECONDS = 10
 
 _active: ContextVar["Runtime | None"] = ContextVar("runtime", default=None)
 _inside_task: ContextVar[bool] = ContextVar("inside_task", default=False)
@@ -41,6 +44,9 @@ class Runtime:
             machine's memory, or of the container's limit.
         scratch: A folder or URL for what does not fit in memory, and from which a killed job goes on. By
             default a folder under $TMPDIR or /var/tmp.
+        device: "cuda" computes on an NVIDIA GPU, and "cpu" does not. "auto" takes one, if there is one, for work
+            that is large enough to gain. On a cluster each GPU is then one worker. By default $DISTGEN_DEVICE,
+            or "auto".
         cluster: "ray" joins the running Ray cluster, or starts one on this machine. Also "ray://HOST:PORT",
             or "tcp://HOST:PORT" for a Dask scheduler.
         workers: How many of the cluster's to use. By default one for each Ray node, or every Dask worker.
@@ -53,6 +59,7 @@ class Runtime:
         threads: int | None = None,
         memory: str | int | None = None,
         scratch: str | os.PathLike[str] | None = None,
+        device: str | None = None,
         cluster: str | None = None,
         workers: int | None = None,
         progress: bool = False,
@@ -62,6 +69,11 @@ class Runtime:
                 raise DistgenError(f"{option} must be at least 1, not {count}.")
         if workers is not None and cluster is None:
             raise DistgenError("--workers counts a cluster's workers. Add --cluster, or use --threads.")
+        device = device or os.environ.get("DISTGEN_DEVICE") or "auto"
+        require_choice("--device", device, DEVICES)
+        if device == "cuda" and cluster is None:
+            require_card()
+        self.device = device
         budget = None if memory is None else parse_memory(memory)
         self.threads, self.memory = threads or CPU_COUNT, default_memory() if budget is None else budget
         # Absolute, since workers have folders of their own.
@@ -73,7 +85,9 @@ class Runtime:
         self.cluster: Cluster | None = None
         #: Whether this is the runtime of a cluster's worker.
         self.is_worker = False
-        self._connect = cluster and partial(connect, cluster, workers=workers, threads=threads, memory=budget)
+        self._connect = cluster and partial(
+            connect, cluster, workers=workers, threads=threads, memory=budget, device=device
+        )
         self._timers: list[dict[str, float]] = []
         self._exits: list[ExitStack] = []
 
@@ -104,6 +118,14 @@ class Runtime:
     def tasks_per_pass(self) -> int:
         """Into how many tasks to cut a pass over the genotypes: enough to balance, and few enough to send."""
         return min(4 * self.total_threads, _MOST_TASKS)
+
+    def device_for(self, cpu_seconds: float) -> str:
+        """Where to do work that would take one thread this long: on "cpu" or "cuda"."""
+        if self.device != "auto":
+            return self.device
+        if cpu_seconds / self.total_threads < _WORTH_A_CARD_SECONDS:
+            return "cpu"
+        return "cuda" if (self.cluster.workers[0].has_card if self.cluster else has_card()) else "cpu"
 
     @cached_property
     def _pool(self) -> ThreadPoolExecutor:
@@ -153,9 +175,9 @@ class Runtime:
         """`call`, to be run with the resources of the worker `number`, or else with one thread's share."""
         assert self.cluster is not None
         worker = self.cluster.workers[number or 0]
-        return partial(
-            _run_on_worker, call, worker.threads if number is not None else 1, worker.memory, self.scratch
-        )
+        threads = worker.threads if number is not None else 1
+        device = self.device if number is not None and worker.has_card else "cpu"
+        return partial(_run_on_worker, call, threads, worker.memory, self.scratch, device)
 
     @contextmanager
     def job(self) -> Iterator[None]:
@@ -196,7 +218,7 @@ class Runtime:
     def stage(self, name: str, total: float | None = None) -> Iterator[Advance]:
         """Time a step of the job and show its progress. Yields a function that advances the bar."""
         start = time.perf_counter()
-        with progress_bar(name, total, visible=self.progress) as advance:
+        with progress_bar(name, total, visible=self.progress) as advance, explaining_a_full_card():
             yield advance
         for seconds in self._timers:
             seconds[name] = seconds.get(name, 0.0) + time.perf_counter() - start
@@ -242,17 +264,19 @@ def _run_task(function: Callable[[Item], Result], item: Item) -> Result:
 
 
 @lru_cache(maxsize=8)
-def _worker_runtime(threads: int, memory: int, scratch: str | None) -> Runtime:
-    runtime = Runtime(threads=threads, memory=memory, scratch=scratch)
+def _worker_runtime(threads: int, memory: int, scratch: str | None, device: str) -> Runtime:
+    runtime = Runtime(threads=threads, memory=memory, scratch=scratch, device=device)
     runtime.is_worker = True
     return runtime
 
 
-def _run_on_worker(call: Callable[[], Result], threads: int, memory: int, scratch: str | None) -> Result:
+def _run_on_worker(
+    call: Callable[[], Result], threads: int, memory: int, scratch: str | None, device: str
+) -> Result:
     def run() -> Result:
-        _active.set(runtime := _worker_runtime(threads, memory, scratch))
+        _active.set(runtime := _worker_runtime(threads, memory, scratch, device))
         _inside_task.set(threads == 1)
-        with runtime.blas_threads(1):
+        with runtime.blas_threads(1), explaining_a_full_card():
             return call()
 
     return copy_context().run(run)

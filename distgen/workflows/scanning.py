@@ -90,7 +90,10 @@ def scan(
         plain = clone(model).set_params(gene=None, genes=None, flank=None)
         study = _Study(plain, cohort, (sets == "train", sets == "validation", sets == "test"))
         # A runtime without the cluster, whose workers would take longer to start than these fits do.
-        with runtime.stage("covariates alone"), Runtime(threads=runtime.threads, memory=runtime.memory):
+        with (
+            runtime.stage("covariates alone"),
+            Runtime(threads=runtime.threads, memory=runtime.memory, device="cpu"),
+        ):
             baseline, losses = _baseline(study, genes[0].rows)
         n_tasks = min(len(genes), _TASKS_PER_THREAD * runtime.total_threads)
         shares = [(str(first), genes[first::n_tasks]) for first in range(n_tasks)]
@@ -141,7 +144,7 @@ def plan_scan(model: FNN, cohort: Cohort, *, biotypes: tuple[str, ...] = (), **s
     genes, _ = _genes_to_fit(model, cohort, biotypes, sieved=False)
     sets, _ = _assign(model, cohort, splitting)
     # Each fit runs in one task, so what a cluster asks of a fit on all its workers does not apply.
-    with Runtime():
+    with Runtime(device="cpu"):
         model._check_options()
     n_samples, n_training = int(np.count_nonzero(sets != "")), int(np.count_nonzero(sets == "train"))
     sketches, threads = (
@@ -253,7 +256,7 @@ def _fit_share(
 def _fit_genes(study: _Study, baseline: Array, genes: list[Region]) -> Array:
     rows = []
     # A runtime of its own keeps each fit's progress bars and timers out of the scan's.
-    with Runtime(threads=1, memory=current_runtime().memory // current_runtime().threads):
+    with Runtime(threads=1, memory=current_runtime().memory // current_runtime().threads, device="cpu"):
         for gene in genes:
             model = clone(study.model)
             gains = (baseline - model.losses(*study.fit(model, gene.rows))) / baseline.mean()

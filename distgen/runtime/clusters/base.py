@@ -18,6 +18,8 @@ class Worker:
 
     threads: int
     memory: int
+    #: Whether it has a GPU to itself. All of a cluster's workers do, or none.
+    has_card: bool = False
 
 
 class Hosts(ABC):

@@ -10,6 +10,7 @@ from distributed import Client, Future, KilledWorker, as_completed
 
 from distgen.errors import ClusterError, DistgenError
 from distgen.runtime.clusters.base import RETRIES, Call, Cluster, Hosts, Worker, lost_workers
+from distgen.runtime.devices import has_card
 from distgen.runtime.limits import default_memory
 
 # Dask pauses a worker at 80% of its limit, and counts our tiles towards that.
@@ -20,7 +21,9 @@ _RESTART_SECONDS, _REPLACEMENT_SECONDS = 10, 300
 class DaskCluster(Cluster):
     name = "Dask"
 
-    def __init__(self, address: str, *, workers: int | None, threads: int | None, memory: int | None) -> None:
+    def __init__(
+        self, address: str, *, workers: int | None, threads: int | None, memory: int | None, device: str
+    ) -> None:
         try:
             self._client = Client(address, set_as_default=False)
         except (OSError, ValueError, TypeError) as error:
@@ -35,10 +38,18 @@ class DaskCluster(Cluster):
                 "Lower --workers, or start more first."
             )
         self._addresses = sorted(found)[:workers]
+        on_cards = device != "cpu" and all(self._client.run(has_card, workers=self._addresses).values())
+        if device == "cuda" and not on_cards:
+            self.close()
+            raise DistgenError(
+                f"--device cuda needs a GPU for each worker of the Dask cluster at {address}. Start one worker for "
+                "each card, with CUDA_VISIBLE_DEVICES naming it, or use --device cpu."
+            )
         self.workers = [
             Worker(
                 threads or found[name]["nthreads"],
                 memory or int(_USABLE_SHARE * (found[name]["memory_limit"] or default_memory())),
+                has_card=on_cards,
             )
             for name in self._addresses
         ]

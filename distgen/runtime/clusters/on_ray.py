@@ -13,19 +13,25 @@ from distgen.runtime.clusters.ray_session import ray_session
 #: Seconds for which a worker may wait for its cores, at the start or after a loss.
 PLACEMENT_SECONDS = 300
 _PATIENCE_SECONDS = 10
+# Over half, so that no two workers share a card. The rest is for a worker's second object, while its first is idle.
+_OWN_CARD, _BORROWED_CARD = 0.6, 0.4
 
 
 class RayCluster(Cluster):
     name = "Ray"
 
-    def __init__(self, address: str, *, workers: int | None, threads: int | None, memory: int | None) -> None:
+    def __init__(
+        self, address: str, *, workers: int | None, threads: int | None, memory: int | None, device: str
+    ) -> None:
         self.address = address
         with ExitStack() as exits:
             exits.enter_context(ray_session(address, cpus=CPU_COUNT))
             import ray
 
             nodes = [node["Resources"] for node in ray.nodes() if node["Alive"]]
-            self.workers = share_nodes(nodes, workers=workers, threads=threads, memory=memory)
+            on_cards = device == "cuda" or (device == "auto" and any(node.get("GPU") for node in nodes))
+            share = share_cards if on_cards else share_nodes
+            self.workers = share(nodes, workers=workers, threads=threads, memory=memory)
             self._exits = exits.pop_all()
         self._open_hosts: set[_Actors] = set()
 
@@ -94,6 +100,23 @@ def share_nodes(
     return [Worker(threads, memory or int(min(shares)))] * (workers or capacity(threads))
 
 
+def share_cards(
+    nodes: list[dict[str, float]], *, workers: int | None, threads: int | None, memory: int | None
+) -> list[Worker]:
+    """One worker for each GPU, with an equal share of its node."""
+    nodes = [node for node in nodes if node.get("CPU", 0) >= node.get("GPU", 0) >= 1]
+    cards = int(sum(node["GPU"] for node in nodes))
+    if cards < (workers or 1):
+        raise DistgenError(
+            f"The Ray cluster has {cards} GPUs, and the job needs {workers or 1}, one for each worker. Lower "
+            "--workers, add nodes first, or use --device cpu."
+        )
+    cores, share = (int(min(node.get(name, 0) / node["GPU"] for node in nodes)) for name in ("CPU", "memory"))
+    if threads and threads > cores:
+        raise DistgenError(f"The Ray cluster has {cores} cores for each GPU. Lower --threads from {threads}.")
+    return [Worker(threads or cores, memory or share, has_card=True)] * (workers or cards)
+
+
 class _Host:
     def run(self, call: Call) -> Any:
         return call()
@@ -107,7 +130,10 @@ class _Actors(Hosts):
         self._siblings = siblings
         self._actors = [
             host.options(
-                num_cpus=0 if siblings else worker.threads, scheduling_strategy="SPREAD", max_concurrency=2
+                num_cpus=0 if siblings else worker.threads,
+                num_gpus=worker.has_card * (_BORROWED_CARD if siblings else _OWN_CARD),
+                scheduling_strategy="SPREAD",
+                max_concurrency=2,
             ).remote()
             for worker in workers
         ]
