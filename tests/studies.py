@@ -65,9 +65,9 @@ def study(samples=400, variants=1500, seed=0, **design):
 
 def entries(recipe):
     """The matrix of a recipe that is not symmetric."""
-    tiles = Tiles(recipe.grid, recipe.grid.panels(1)[0])
+    tiles = Tiles(recipe.grid, recipe.grid.panels(1)[0], recipe.filled_on)
     recipe.fill(tiles, lambda steps: None)
-    return np.block([[tiles[i, k] for k in tiles.columns] for i in tiles.rows])
+    return np.block([[tiles.arithmetic.to_host(tiles[i, k]) for k in tiles.columns] for i in tiles.rows])
 
 
 def run(*arguments):

@@ -62,7 +62,11 @@ class GctaKernel(Recipe):
 
     def __init__(self, file: GctaFile, rows: Indices, columns: Indices | None = None) -> None:
         self._file, self._rows, self._columns = file, rows, rows if columns is None else columns
-        self.grid = TileGrid.of(len(rows), None if columns is None else len(columns))
+        self.lay_out(len(rows), None if columns is None else len(columns))
+
+    @property
+    def filled_on(self) -> str:
+        return "cpu"
 
     def describe(self) -> list[object]:
         return [fingerprint(self._file), self._rows, self._columns]

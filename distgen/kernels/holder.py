@@ -1,30 +1,30 @@
 """The owner of one panel of a symmetric matrix's tiles."""
 
 from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 from typing import TypeVar
 
 import numpy as np
 from dask.utils import format_bytes
 
 from distgen.errors import DistgenError
-from distgen.kernels.operator import MAX_DEGREE, Array
+from distgen.kernels.operator import Array
 from distgen.kernels.recipe import Recipe, Room
-from distgen.kernels.tiles import Position, TileGrid, Tiles
-from distgen.ops.tiles import Tile, as_cubic, cubic, power_sums
+from distgen.kernels.tiles import Position, Tile, TileGrid, Tiles, arithmetic_on, span_length
+from distgen.ops.tiles import Piece
 from distgen.runtime import current_runtime
+from distgen.runtime.devices import free_card_bytes
 from distgen.runtime.progress import Advance
 from distgen.runtime.scratch import Scratch
 
 Result = TypeVar("Result")
-#: A tile, or the part of it that was asked for, with its rows and columns in the matrix.
-Piece = tuple[slice, slice, Tile]
 
 # Each sweep reads all the genotypes, which is cheap only beside a few whole rows of tiles.
 _CHECKPOINTS, _FEWEST_ROWS = 8, 4
 
 
 class TileHolder:
-    """Computes its tiles, keeps them in memory or scratch space, and does all work on them.
+    """Computes its tiles, keeps them on the card, in memory or in scratch space, and does all work on them.
 
     Args:
         recipe: The matrix.
@@ -35,7 +35,8 @@ class TileHolder:
         advance: Told of each tile.
 
     Attributes:
-        facts: What the recipe said of its work, and the counts of `tiles_spilled` and `tiles_resumed`.
+        facts: What the recipe said of its work, and the counts of `tiles_spilled`, `tiles_resumed` and
+            `tiles_on_card`.
     """
 
     def __init__(
@@ -48,7 +49,7 @@ class TileHolder:
         reserved: int,
         advance: Advance,
     ) -> None:
-        self.grid, self.positions = recipe.grid, positions
+        self.grid, self.positions, self._arithmetic = recipe.grid, positions, arithmetic_on(recipe.device)
         room = room_here(recipe, len(positions), reserved)
         self._kept: dict[Position, Tile] = {}
         self._scratch = scratch() if durable or room.kept < len(positions) else None
@@ -59,23 +60,29 @@ class TileHolder:
             self._has_space(spilled, stored, required=True)
         length = sweep_length(self.grid, len(positions), room, durable=durable)
         self.facts = {"tiles_spilled": len(spilled), "tiles_resumed": len(stored)}
+        if recipe.device == "cuda":
+            self.facts["tiles_on_card"] = room.on_card
         advance(len(stored))
-        for group, keep in ((spilled, False), (kept, True)):
+        # The card's own tiles come last, so that the others have all of it to be computed on.
+        in_host, on_card = kept[: len(kept) - room.on_card], kept[len(kept) - room.on_card :]
+        to_host = partial(self._arithmetic.to_host, lasting=True)
+        for group, keep in ((spilled, None), (in_host, to_host), (on_card, self._arithmetic.to_device)):
             for sweep in in_runs([position for position in group if position not in stored], length):
-                tiles = Tiles(self.grid, sweep)
+                tiles = Tiles(self.grid, sweep, recipe.filled_on)
                 self.facts |= recipe.fill(tiles, advance)
                 if durable or not keep:
                     tiles.for_each(self._store)
                 if keep:
-                    self._kept |= tiles
+                    self._kept |= {position: keep(tile) for position, tile in tiles.items()}
                 del tiles
-        if resumed := [position for position in kept if position in stored]:
-            tiles = Tiles(self.grid, resumed)
-            tiles.for_each(self._load)
-            self._kept |= tiles
+            if keep and (resumed := [position for position in group if position in stored]):
+                self._kept |= zip(
+                    resumed, current_runtime().map(partial(self._resume, keep), resumed), strict=True
+                )
 
     def close(self) -> None:
         self._kept = {}
+        self._arithmetic.release()
         # Nobody else can clear this machine's own folder, and a later job may not run on this machine.
         if self._scratch and self._scratch.root is None and current_runtime().is_worker:
             self._scratch.clear()
@@ -85,49 +92,39 @@ class TileHolder:
 
         K is the diagonal block of the samples in `window`.
         """
-        coefficients = [as_cubic(polynomial) for polynomial in polynomials]
-        operand, width = _in_blocks(vectors), vectors.shape[1]
-        height = len(vectors)
-
-        def multiply_share(pieces: Iterator[Piece]) -> Tile:
-            total = np.zeros((len(coefficients), len(operand), height, operand.shape[2]), np.float32)
-            work = np.empty(self.grid.tile_bytes // 4, np.float32)
-            for rows, columns, tile in pieces:
-                term = work[: tile.size].reshape(tile.shape)
-                for polynomial, product in zip(coefficients, total, strict=True):
-                    cubic(np.ascontiguousarray(tile), polynomial, term)
-                    product[:, rows] += term @ operand[:, columns]
-                    if rows != columns:
-                        product[:, columns] += term.T @ operand[:, rows]
-            return total
-
-        total, *others = self._visit(multiply_share, window, window)
+        multiply = partial(
+            self._arithmetic.multiply,
+            polynomials=polynomials,
+            vectors=vectors,
+            n_rows=len(vectors),
+            symmetric=True,
+        )
+        total, *others = self._compute(multiply, window)
         for other in others:
             total += other
-        return total.transpose(0, 2, 1, 3).reshape(len(total), height, -1)[:, :, :width]
+        return total
 
-    def moments(self, window: slice) -> tuple[Array, Array]:
+    def moments(self, window: slice) -> list[Array]:
         """This panel's share of a diagonal block's `power_sums`, and of its diagonal."""
-        diagonal = np.zeros(window.stop - window.start)
-
-        def add_share(pieces: Iterator[Piece]) -> Array:
-            total = np.zeros(2 * MAX_DEGREE)
-            for rows, columns, tile in pieces:
-                total += power_sums(np.ascontiguousarray(tile)) * (1 if rows == columns else 2)
-                if rows == columns:
-                    diagonal[rows] = tile.diagonal()
-            return total
-
-        return np.sum(self._visit(add_share, window, window), axis=0), diagonal
+        shares = self._compute(partial(self._arithmetic.moments, n_rows=span_length(window)), window)
+        return [np.sum(parts, axis=0) for parts in zip(*shares, strict=True)]
 
     def pieces(self, rows: slice, columns: slice) -> list[Piece]:
         """The parts of this panel's tiles that lie in a block, with their places in the block."""
 
         def collect(pieces: Iterator[Piece]) -> list[Piece]:
             # A tile that was read from scratch lies in a buffer that the next one will use.
-            return [(down, across, tile.copy() if self._scratch else tile) for down, across, tile in pieces]
+            copies = ((down, across, self._arithmetic.to_host(tile)) for down, across, tile in pieces)
+            return [(down, across, tile.copy() if self._scratch else tile) for down, across, tile in copies]
 
         return [piece for share in self._visit(collect, rows, columns) for piece in share]
+
+    def _compute(self, task: Callable[[Iterator[Piece]], Result], window: slice) -> list[Result]:
+        """`_visit` a diagonal block, with each piece on the device."""
+        to_device = self._arithmetic.to_device
+        return self._visit(
+            lambda pieces: task((*place, to_device(tile)) for *place, tile in pieces), window, window
+        )
 
     def _visit(self, task: Callable[[Iterator[Piece]], Result], rows: slice, columns: slice) -> list[Result]:
         """Deal the tiles of a block among the threads, and run `task` on each thread's."""
@@ -143,16 +140,20 @@ class TileHolder:
                 yield down[i][0], across[k][0], tile[down[i][1], across[k][1]]
 
         runtime = current_runtime()
-        count = max(1, min(runtime.threads, len(chosen)))
+        count = max(1, min(runtime.threads, len(chosen))) if self._arithmetic.THREADED else 1
         return runtime.map(lambda share: task(read(share)), [chosen[first::count] for first in range(count)])
 
     def _store(self, i: int, k: int, tile: Tile) -> None:
         assert self._scratch is not None
-        self._scratch.write(f"{i}.{k}", tile)
+        self._scratch.write(f"{i}.{k}", self._arithmetic.to_host(tile))
 
     def _load(self, i: int, k: int, tile: Tile) -> None:
         assert self._scratch is not None
         self._scratch.read_into(f"{i}.{k}", tile)
+
+    def _resume(self, keep: Callable[[Tile], Tile], position: Position) -> Tile:
+        self._load(*position, tile := np.empty(self.grid.shape(position), np.float32))
+        return keep(tile)
 
     def _find_stored(self) -> set[Position]:
         sizes = self._scratch.sizes() if self._scratch else {}
@@ -179,7 +180,10 @@ class TileHolder:
 
 def room_here(recipe: Recipe, n_tiles: int, reserved: int) -> Room:
     runtime = current_runtime()
-    return Room.of(recipe, n_tiles, budget=runtime.memory, spare=runtime.spare_memory(), reserved=reserved)
+    card = free_card_bytes() if recipe.device == "cuda" else 0  # first, since starting CUDA takes memory
+    return Room.of(
+        recipe, n_tiles, budget=runtime.memory, spare=runtime.spare_memory(), reserved=reserved, card=card
+    )
 
 
 def sweep_length(grid: TileGrid, n_tiles: int, room: Room, *, durable: bool) -> int:
@@ -207,13 +211,3 @@ def _overlaps(spans: list[slice], window: slice) -> dict[int, tuple[slice, slice
                 slice(start - span.start, stop - span.start),
             )
     return found
-
-
-def _in_blocks(vectors: Tile) -> Tile:
-    """The vectors as the stack that BLAS multiplies fastest: a few one by one, and more in whole registers."""
-    width = vectors.shape[1]
-    if width <= 3:
-        return np.ascontiguousarray(vectors.T[:, :, None])
-    block = np.zeros((1, len(vectors), width + -width % 16), np.float32)
-    block[0, :, :width] = vectors
-    return block

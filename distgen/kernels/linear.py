@@ -8,13 +8,14 @@ from operator import attrgetter, methodcaller
 
 import numpy as np
 
-from distgen.kernels.linear_costs import kept_slabs, slab_variants
+from distgen.kernels.linear_costs import kept_slabs, linear_device, slab_variants
 from distgen.kernels.operator import Array
 from distgen.kernels.slabs import Slab, fastest_slab, panels_of
 from distgen.kernels.standardized import Standardized
-from distgen.kernels.tiles import span_length
+from distgen.kernels.tiles import arithmetic_on, span_length
 from distgen.ops.vnni import PANEL
 from distgen.runtime import current_runtime
+from distgen.runtime.devices import free_card_bytes
 from distgen.runtime.residents import Residents
 
 # A task's scores should stay in the second-level cache while it goes through the slabs.
@@ -29,18 +30,20 @@ class SlabHolder:
         genotypes: Its variants.
         first: The number of the first among all variants.
         reserved: The memory to leave free.
+        device: Where the calls are held and multiplied.
     """
 
-    def __init__(self, genotypes: Standardized, first: int, reserved: int) -> None:
-        self._first = first
+    def __init__(self, genotypes: Standardized, first: int, reserved: int, device: str) -> None:
+        self._first, self._device = first, device
         runtime, n_variants = current_runtime(), genotypes.n_variants
-        self._kind, step = fastest_slab(), slab_variants(genotypes.n_samples)
+        self._kind, step = fastest_slab(device), slab_variants(genotypes.n_samples)
         self._load = partial(self._kind, genotypes)
         spans = [slice(start, min(start + step, n_variants)) for start in range(0, n_variants, step)]
         n_kept, self._at_once = kept_slabs(
             genotypes.n_samples,
             n_variants,
             threads=runtime.threads,
+            card=free_card_bytes() if device == "cuda" else None,
             budget=runtime.memory,
             spare=runtime.spare_memory() - reserved,
         )
@@ -49,6 +52,7 @@ class SlabHolder:
 
     def close(self) -> None:
         self._kept = []
+        arithmetic_on(self._device).release()
 
     def multiply(self, vectors: Array, window: slice) -> Array:
         """ZZ' @ `vectors`, for these variants and the samples in `window`, in one pass."""
@@ -73,6 +77,7 @@ class SlabHolder:
         step = min(
             max(_FEWEST_PANELS, _SCORES_PER_TASK // PANEL // width), -(-len(panels) // runtime.threads)
         )
+        step = len(panels) if self._device == "cuda" else step
 
         def add(slabs: Sequence[tuple[Slab, slice]]) -> None:
             parts = runtime.map(lambda pair: (pair[0], pair[0].prepare_effects(effects(*pair))), slabs)
@@ -157,6 +162,7 @@ def hold_linear(genotypes: Standardized, *, reserved: int = 0) -> Iterator[Linea
     cuts = np.unique(np.arange(runtime.n_workers + 1) * n_slabs // runtime.n_workers) * step
     runs = [(genotypes.select(slice(start, stop)), start) for start, stop in pairwise(cuts)]
     with runtime.stage("loading"):
-        holders = Residents([partial(SlabHolder, *run, 0 if runtime.cluster else reserved) for run in runs])
+        options = 0 if runtime.cluster else reserved, linear_device(genotypes.n_samples, genotypes.n_variants)
+        holders = Residents([partial(SlabHolder, *run, *options) for run in runs])
     with holders:
         yield LinearKernel(holders, genotypes, slice(0, genotypes.n_samples))

@@ -28,12 +28,3 @@ def add_shared_calls(counts: Tiles, row_slab: Packed, column_slab: Packed) -> No
         add_called_in_both(tile, row_bits, column_bits, len(row_slab) - row_gaps, column_gaps)
 
     counts.for_each(add)
-
-
-def divide_by_shared_calls(kernel: Tiles, counts: Tiles, divisor: int) -> None:
-    """Replace the kernel's one `divisor` by the counts. A pair with no call in common gets 0."""
-
-    def rescale(i: int, k: int, tile: Tile) -> None:
-        tile *= np.divide(divisor, counts[i, k], out=np.zeros_like(tile), where=counts[i, k] > 0)
-
-    kernel.for_each(rescale)

@@ -35,16 +35,17 @@ def plan_tiles(recipe: Recipe, *, reserved: int) -> tuple[Step, float]:
     reserved = 0 if runtime.cluster else reserved
     room = _room(recipe, n_tiles, reserved)
     length, spilled = sweep_length(grid, n_tiles, room, durable=durable), n_tiles - room.kept
-    sweeps = -(-spilled // length) + -(-room.kept // length)
+    sweeps = sum(-(-count // length) for count in (spilled, room.kept - room.on_card, room.on_card))
     size = 4 * grid.n_entries
-    where = f"{spilled / n_tiles:.0%} in scratch" if spilled else "in memory"
+    where = [f"{room.on_card / n_tiles:.0%} on the GPU"] * (recipe.device == "cuda")
+    where += [f"{spilled / n_tiles:.0%} in scratch"] * (spilled > 0)
+    in_host = room.kept - room.on_card + (recipe.copies - 1) * room.computed * (recipe.filled_on == "cpu")
     step = Step(
         recipe.stage,
-        f"{sum(map(len, panels)):,} {_arithmetic(recipe)}tiles, {format_bytes(size)}, {where}"
+        f"{sum(map(len, panels)):,} {_arithmetic(recipe)[0]}tiles, {format_bytes(size)}, "
+        + (", ".join(where) or "in memory")
         + (", checkpointed" if durable else ""),
-        memory=reserved
-        + recipe.work_bytes()
-        + min(size * recipe.copies, grid.tile_bytes * (room.kept + (recipe.copies - 1) * room.computed)),
+        memory=reserved + recipe.work_bytes() + min(size * recipe.copies, grid.tile_bytes * in_host),
         scratch=size if durable else size * spilled / n_tiles,
         tasks=sweeps * len(panels),
         seconds=_seconds(recipe, sweeps * len(panels)),
@@ -56,12 +57,12 @@ def plan_streamed(name: str, recipe: Recipe) -> Step:
     """The step of `multiply_once`."""
     grid, panels = recipe.grid, recipe.grid.panels(current_runtime().n_workers)
     n_tiles = max(map(len, panels))
-    length = streamed_length(grid, _room(recipe, n_tiles, 0))
+    length = streamed_length(recipe, _room(recipe, n_tiles, 0))
     sweeps = len(panels) * -(-n_tiles // length)
     return Step(
         name,
-        f"{sum(map(len, panels)):,} {_arithmetic(recipe)}tiles, each used once",
-        memory=recipe.work_bytes() + recipe.copies * grid.tile_bytes * length,
+        f"{sum(map(len, panels)):,} {_arithmetic(recipe)[0]}tiles, each used once",
+        memory=recipe.work_bytes() + recipe.copies * grid.tile_bytes * length * (recipe.filled_on == "cpu"),
         tasks=sweeps,
         seconds=_seconds(recipe, sweeps),
     )
@@ -69,22 +70,27 @@ def plan_streamed(name: str, recipe: Recipe) -> Step:
 
 def _room(recipe: Recipe, n_tiles: int, reserved: int) -> Room:
     budget, spare = plan.worker_budget()
-    return Room.of(recipe, n_tiles, budget=budget, spare=spare, reserved=reserved)
+    card = plan.card_budget() if recipe.device == "cuda" else 0
+    return Room.of(recipe, n_tiles, budget=budget, spare=spare, reserved=reserved, card=card)
 
 
-def _uses_int8(recipe: Recipe) -> bool:
-    return isinstance(recipe, ProductKernel) and recipe.fast and int8_is_usable()
-
-
-def _arithmetic(recipe: Recipe) -> str:
-    return "" if not recipe.entry_cost else "int8 " if _uses_int8(recipe) else "float32 "
+def _arithmetic(recipe: Recipe) -> tuple[str, float]:
+    """What is multiplied, and all workers' multiply-adds in a second."""
+    runtime, fast = current_runtime(), isinstance(recipe, ProductKernel) and recipe.fast
+    if recipe.filled_on == "cuda":
+        rate = plan.CARD_FLOAT16_MULTIPLY_ADDS if fast else plan.CARD_FLOAT32_MULTIPLY_ADDS
+        return "float16 " if fast else "float32 ", rate * runtime.n_workers
+    if fast and int8_is_usable():
+        return "int8 ", plan.INT8_MULTIPLY_ADDS * runtime.total_threads
+    return "float32 " if recipe.entry_cost else "", plan.FLOAT32_MULTIPLY_ADDS * runtime.total_threads
 
 
 def _seconds(recipe: Recipe, sweeps: int) -> float:
     grid = recipe.grid
-    rate = plan.INT8_MULTIPLY_ADDS if _uses_int8(recipe) else plan.FLOAT32_MULTIPLY_ADDS
-    products = recipe.entry_cost * grid.n_entries / rate
     reading = (
         sweeps * grid.n_columns * recipe.entry_cost / plan.GENOTYPES + 4 * grid.n_entries / plan.SCRATCH_BYTES
     )
-    return (products + reading) / current_runtime().total_threads
+    return (
+        recipe.entry_cost * grid.n_entries / _arithmetic(recipe)[1]
+        + reading / current_runtime().total_threads
+    )

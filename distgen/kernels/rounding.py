@@ -1,12 +1,10 @@
-"""Decides which variants take the int8 product, and keeps its error within the contract.
+"""Decides which variants take the fast product, and keeps its error within the contract.
 
-A variant's weight 1/(2p(1 − p)) is written as scale · a · b, with small integers a and b and one scale
-for a block of variants. The block's share of the kernel is then an exact integer product of a·(g − 1)
-with b·(g − 1), centred afterwards. Error comes from rounding the weight, and from rounding the mean
-that stands in for a missing call. It is measured against float64 on a sample of entries, and the
-blocks that would add too much take a float32 product instead.
+The error is measured against float64 on a sample of entries, and the blocks that would add too much take a
+precise product instead.
 """
 
+from abc import ABC, abstractmethod
 from dataclasses import dataclass
 
 import numpy as np
@@ -20,6 +18,8 @@ from distgen.ops.packed import MISSING, Packed
 from distgen.runtime import current_runtime
 
 BLOCK_VARIANTS = 4096
+#: Tensor cores round their sums towards zero, which shows in longer ones.
+HALF_BLOCK_VARIANTS = 8192
 
 # The contract, relative to √(K_ii·K_kk), is 2e-5 rms and 5e-4 anywhere. A sample needs a margin.
 _SAMPLED_RMS = 1.3e-5
@@ -35,14 +35,14 @@ _FRAGILE_SAMPLES = 16
 
 @dataclass(frozen=True)
 class Operand:
-    """One side of an int8 product: the integer for each code, and each variant's mean on that scale."""
+    """One side of a fast product: the rounded level of each code, and each variant's mean on that scale."""
 
-    levels: NDArray[np.int8]
+    levels: NDArray[np.int8 | np.float16]
     means: Array
 
 
 @dataclass(frozen=True)
-class IntegerBlock:
+class Block:
     """Variants, counted from the start of their slab, that share one scale."""
 
     variants: Indices
@@ -51,7 +51,7 @@ class IntegerBlock:
     right: Operand
 
 
-class Rounding:
+class Rounding(ABC):
     """Plans the product of `rows` with `columns`, slab by slab, in order."""
 
     def __init__(self, rows: Standardized, columns: Standardized) -> None:
@@ -64,10 +64,9 @@ class Rounding:
             np.fill_diagonal(self._to_relative, 0)  # the diagonal is computed apart, in float64
         self._error = np.zeros_like(self._shares)
         self._smallest_norm = max(min(rows.squared_norms.min(), columns.squared_norms.min()), 1e-300)
-        self._missing_rates = np.maximum(rows.missing_rates, columns.missing_rates)
 
-    def plan(self, span: slice, row_slab: Packed, column_slab: Packed) -> tuple[list[IntegerBlock], Indices]:
-        """The int8 blocks of the variants in `span`, and the variants that are left for float32."""
+    def plan(self, span: slice, row_slab: Packed, column_slab: Packed) -> tuple[list[Block], Indices]:
+        """The fast blocks of the variants in `span`, and the variants that are left for the precise product."""
         candidates = self._blocks(span)
         errors = current_runtime().map(
             lambda block: self._sampled_error(block, span.start, row_slab, column_slab), candidates
@@ -86,9 +85,35 @@ class Rounding:
             is_left[block.variants] = False
         return accepted, np.flatnonzero(is_left)
 
-    def _blocks(self, span: slice) -> list[IntegerBlock]:
+    @abstractmethod
+    def _blocks(self, span: slice) -> list[Block]:
+        """The variants of which none alone could break the contract, in the order in which to try them."""
+
+    def _sampled_error(self, block: Block, offset: int, row_slab: Packed, column_slab: Packed) -> Array:
+        def rounded_and_exact(
+            side: Standardized, slab: Packed, operand: Operand, sample: Indices
+        ) -> list[Array]:
+            tables = (operand.levels - operand.means[:, None], side.levels[offset + block.variants])
+            return [expand_samples(slab, block.variants, table, sample) for table in tables]
+
+        left, exact_left = rounded_and_exact(self._rows, row_slab, block.left, self._row_sample)
+        right, exact_right = rounded_and_exact(self._columns, column_slab, block.right, self._column_sample)
+        return (block.scale * (left.T @ right) - exact_left.T @ exact_right) * self._to_relative
+
+
+class Int8Rounding(Rounding):
+    """Writes a variant's weight 1/(2p(1 − p)) as scale · a · b, with small integers a and b.
+
+    A block has one scale, so its share of the kernel is an exact integer product of a·(g − 1) with b·(g − 1),
+    centred afterwards. Error comes from rounding the weight, and the mean that stands in for a missing call.
+    """
+
+    def _blocks(self, span: slice) -> list[Block]:
         """Common variants first, since they cost the least error for the time that they save."""
-        weights, missing_rates = self._rows.weights[span], self._missing_rates[span]
+        weights, missing_rates = (
+            self._rows.weights[span],
+            np.maximum(self._rows.missing_rates[span], self._columns.missing_rates[span]),
+        )
         shifted_means = 2 * self._rows.frequencies[span] - 1
         limits = np.where(weights > _RARE_WEIGHT, _RARE_WEIGHT_ERROR, np.inf)
         exponents, left, right = choose_factors(weights, shifted_means, missing_rates, limits).T
@@ -108,21 +133,29 @@ class Rounding:
                     _operand(side.dosages[span][variants], factors[variants])
                     for side, factors in ((self._rows, left), (self._columns, right))
                 ]
-                blocks.append(IntegerBlock(variants, 2.0**exponent, *operands))
+                blocks.append(Block(variants, 2.0**exponent, *operands))
         return blocks
 
-    def _sampled_error(
-        self, block: IntegerBlock, offset: int, row_slab: Packed, column_slab: Packed
-    ) -> Array:
-        def rounded_and_exact(
-            side: Standardized, slab: Packed, operand: Operand, sample: Indices
-        ) -> list[Array]:
-            tables = (operand.levels - operand.means[:, None], side.levels[offset + block.variants])
-            return [expand_samples(slab, block.variants, table, sample) for table in tables]
 
-        left, exact_left = rounded_and_exact(self._rows, row_slab, block.left, self._row_sample)
-        right, exact_right = rounded_and_exact(self._columns, column_slab, block.right, self._column_sample)
-        return (block.scale * (left.T @ right) - exact_left.T @ exact_right) * self._to_relative
+class HalfRounding(Rounding):
+    """Rounds each level to float16, for a card's tensor cores."""
+
+    def _blocks(self, span: slice) -> list[Block]:
+        exact = self._rows.levels[span]
+        errors = np.abs(exact.astype(np.float16) - exact) / np.maximum(np.abs(exact), 1e-300)
+        # Whoever holds a level has a diagonal entry of at least its square.
+        shares = np.abs(exact) / np.sqrt(np.maximum(self._smallest_norm, exact**2))
+        safe = 2 * (errors * shares).max(axis=1) * shares.max(axis=1) <= _VARIANT_MAX
+        is_rare = self._rows.weights[span] > _RARE_WEIGHT
+        safe &= ~is_rare | (2 * (errors * (np.abs(exact) > 1)).max(axis=1) <= _RARE_WEIGHT_ERROR)
+
+        def operand(side: Standardized, variants: Indices) -> Operand:
+            return Operand(side.levels[span][variants].astype(np.float16), np.zeros(len(variants)))
+
+        return [
+            Block(variants, 1.0, operand(self._rows, variants), operand(self._columns, variants))
+            for variants in split_evenly(np.flatnonzero(safe), HALF_BLOCK_VARIANTS)
+        ]
 
 
 def split_evenly(variants: Indices, largest: int) -> list[Indices]:

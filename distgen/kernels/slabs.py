@@ -41,8 +41,8 @@ class Slab(Protocol):
         """Σ Z @ effects over pairs of a slab and its effects, for the samples of `panels`."""
 
 
-def fastest_slab() -> type[Slab]:
-    return IntegerSlab if has_vnni() else FloatSlab
+def fastest_slab(device: str) -> type[Slab]:
+    return CardSlab if device == "cuda" else IntegerSlab if has_vnni() else FloatSlab
 
 
 def panels_of(window: slice) -> range:
@@ -148,6 +148,42 @@ class FloatSlab:
                 offset = PANEL * panels.start + start
                 expand_float32(self._calls, rows[variants], self._levels[variants], offset, piece)
                 yield variants, slice(start, start + width), piece
+
+
+class CardSlab(FloatSlab):
+    """The same calls on the card, where they are decoded in registers."""
+
+    def __init__(self, genotypes: Standardized, span: slice) -> None:
+        from distgen.ops.card import upload
+
+        super().__init__(genotypes, span)
+        self._calls, self._levels = upload(self._calls), upload(self._levels)
+
+    @staticmethod
+    def prepare(vectors: Array, window: slice) -> Any:
+        from distgen.ops.card import upload
+
+        return upload(FloatSlab.prepare(vectors, window))
+
+    def effects(self, prepared: Any, window: slice) -> Array:
+        from distgen.ops.card.products import sum_over_samples
+
+        return sum_over_samples(self._calls, self._levels, prepared, PANEL // 4 * panels_of(window).start)
+
+    def prepare_effects(self, effects: Array) -> Any:
+        from distgen.ops.card import upload
+
+        return upload(effects.astype(np.float32))
+
+    @staticmethod
+    def scores(parts: Sequence[tuple[FloatSlab, Any]], panels: range) -> Array:
+        from distgen.ops.card.products import add_over_variants
+        from distgen.ops.card.tiles import to_host
+
+        scores = parts[0][1].new_zeros(PANEL * len(panels), parts[0][1].shape[1])
+        for slab, effects in parts:
+            add_over_variants(slab._calls, slab._levels, effects, PANEL // 4 * panels.start, scores)
+        return to_host(scores, lasting=True)
 
 
 def _count_digits(vectors: Array) -> int:

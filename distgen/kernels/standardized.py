@@ -92,17 +92,18 @@ class Standardized:
 
         return np.concatenate(self._scan(weigh, self.levels))
 
-    def read(self, span: slice) -> Packed:
+    def read(self, span: slice, out: Packed | None = None) -> Packed:
         """The packed calls of a long run of variants, read in parallel."""
-        slab = np.empty((span.stop - span.start, packed_width(self.n_samples)), np.uint8)
+        slab = (
+            np.empty((span.stop - span.start, packed_width(self.n_samples)), np.uint8) if out is None else out
+        )
 
         def copy(block: tuple[int, int]) -> None:
             start, stop = max(block[0], span.start), min(block[1], span.stop)
             slab[start - span.start : stop - span.start] = self.genotypes.read(start, stop)
 
-        blocks = self.genotypes.blocks()
         current_runtime().map(
-            copy, [block for block in blocks if block[0] < span.stop and block[1] > span.start]
+            copy, [block for block in self.blocks if block[0] < span.stop and block[1] > span.start]
         )
         return slab
 

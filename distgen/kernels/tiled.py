@@ -11,15 +11,15 @@ import xxhash
 from distgen.kernels.holder import TileHolder, in_runs, room_here
 from distgen.kernels.operator import Array
 from distgen.kernels.recipe import Recipe, Room
-from distgen.kernels.tiles import Position, TileGrid, Tiles, span_length
-from distgen.ops.tiles import Tile, as_cubic, cubic
-from distgen.runtime import current_runtime
+from distgen.kernels.tiles import Position, Tiles, arithmetic_on, span_length
+from distgen.ops.tiles import Tile
+from distgen.runtime import current_runtime, plan
 from distgen.runtime.progress import Advance
 from distgen.runtime.residents import Residents
 from distgen.runtime.scratch import Scratch
 
-# Without --scratch, a worker's tiles are checkpointed from this many multiply-adds: minutes of a laptop's work.
-_WORTH_A_CHECKPOINT = 3e14
+# Without --scratch, a worker's tiles are checkpointed from this many multiply-adds: minutes of its work.
+_WORTH_A_CHECKPOINT = {"cpu": 3e14, "cuda": 300 * plan.CARD_FLOAT16_MULTIPLY_ADDS}
 # Tiles that are used once are computed in sweeps of this size, or of enough rows to be worth a pass.
 _STREAMED_BYTES, _STREAMED_ROWS = 1 << 29, 8
 
@@ -35,7 +35,7 @@ class TiledKernel:
     def facts(self) -> dict[str, int]:
         """How the tiles were made, for a summary."""
         each = self._holders.call(attrgetter("facts"))
-        totals = {name: sum(facts[name] for facts in each) for name in ("tiles_spilled", "tiles_resumed")}
+        totals = {name: sum(facts[name] for facts in each) for name in each[0] if name.startswith("tiles_")}
         return {name: value for facts in each for name, value in facts.items()} | totals
 
     def multiply(self, polynomials: Array, vectors: Array) -> Array:
@@ -116,7 +116,7 @@ def is_durable(recipe: Recipe) -> bool:
     """Whether all of a recipe's tiles are written to scratch space, so that a killed job can go on."""
     runtime = current_runtime()
     cost = recipe.entry_cost * recipe.grid.n_entries / runtime.n_workers
-    return cost > (0 if runtime.scratch else _WORTH_A_CHECKPOINT)
+    return cost > (0 if runtime.scratch else _WORTH_A_CHECKPOINT[recipe.device])
 
 
 def multiply_once(recipe: Recipe, polynomial: Array, vector: Array) -> Array:
@@ -130,8 +130,11 @@ def multiply_once(recipe: Recipe, polynomial: Array, vector: Array) -> Array:
             return np.sum(results.call(attrgetter("product")), axis=0)
 
 
-def streamed_length(grid: TileGrid, room: Room) -> int:
+def streamed_length(recipe: Recipe, room: Room) -> int:
     """How many tiles `multiply_once` computes at a time."""
+    grid = recipe.grid
+    if recipe.filled_on == "cuda":
+        return room.computed  # reading the genotypes again would take as long as their products
     return min(room.computed, max(_STREAMED_BYTES // grid.tile_bytes, _STREAMED_ROWS * len(grid.columns)))
 
 
@@ -143,14 +146,17 @@ class _Streamed:
     ) -> None:
         grid = recipe.grid
         self.product = np.zeros(grid.n_rows)
-        for sweep in in_runs(panel, streamed_length(grid, room_here(recipe, len(panel), 0))):
-            tiles = Tiles(grid, sweep)
+        for sweep in in_runs(panel, streamed_length(recipe, room_here(recipe, len(panel), 0))):
+            tiles = Tiles(grid, sweep, recipe.filled_on)
             recipe.fill(tiles, advance)
             # With one vector the arithmetic is nothing beside computing the tiles.
-            for (i, k), tile in tiles.items():
-                cubic(tile, as_cubic(polynomial), tile)
-                self.product[grid.rows[i]] += tile @ vector[grid.columns[k]]
-            del tiles, tile
+            pieces = ((grid.rows[i], grid.columns[k], tile) for (i, k), tile in tiles.items())
+            product = tiles.arithmetic.multiply(
+                pieces, polynomial[None], vector[:, None], grid.n_rows, symmetric=False
+            )
+            self.product += product.ravel()
+            del tiles
+        arithmetic_on(recipe.filled_on).release()
 
     def close(self) -> None:
         """It holds nothing."""

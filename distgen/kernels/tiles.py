@@ -3,20 +3,25 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from importlib import import_module
 from itertools import pairwise
-from typing import Self, TypeVar
+from math import isqrt
+from typing import Any, Self, TypeVar
 
 import numpy as np
 
 from distgen.kernels.operator import Array
-from distgen.ops.tiles import Tile
 from distgen.runtime import current_runtime
 
 Position = tuple[int, int]
+#: A float32 matrix: a NumPy array, or a tensor on the card.
+Tile = Any
 Result = TypeVar("Result")
 
 #: Large enough for int8 products at full speed; small enough to waste little above the diagonal.
 TILE_SIZE = 768
+#: A product of this size takes ten times as long as queueing it does.
+CARD_TILE_SIZE = 4096
 _SMALLEST_TILE = 256
 
 
@@ -30,10 +35,14 @@ class TileGrid:
     symmetric: bool
 
     @classmethod
-    def of(cls, n_rows: int, n_columns: int | None = None, size: int | None = None) -> Self:
+    def of(
+        cls, n_rows: int, n_columns: int | None = None, size: int | None = None, device: str = "cpu"
+    ) -> Self:
         """The grid of a symmetric matrix or, given `n_columns`, of any."""
         width = n_rows if n_columns is None else n_columns
-        size = size or min(TILE_SIZE, max(_SMALLEST_TILE, width // 8 // 64 * 64))
+        size = size or min(
+            CARD_TILE_SIZE if device == "cuda" else TILE_SIZE, max(_SMALLEST_TILE, width // 8 // 64 * 64)
+        )
         if size % 4:
             raise ValueError(f"A tile must start on a whole byte of genotypes, so not every {size}.")
         return cls(n_rows, width, size, symmetric=n_columns is None)
@@ -56,6 +65,12 @@ class TileGrid:
     def tile_bytes(self) -> int:
         """Of the largest tile."""
         return 4 * min(self.size, self.n_rows) * min(self.size, self.n_columns)
+
+    def most_rows(self, n_tiles: int) -> int:
+        """In how many rows a run of this many tiles can lie."""
+        return min(
+            len(self.rows), 2 + (isqrt(2 * n_tiles) if self.symmetric else n_tiles // len(self.columns))
+        )
 
     def shape(self, position: Position) -> tuple[int, int]:
         return span_length(self.rows[position[0]]), span_length(self.columns[position[1]])
@@ -83,15 +98,11 @@ class Tiles(dict[Position, Tile]):
         rows, columns: The samples of each row and column of the grid that has a tile here.
     """
 
-    def __init__(self, grid: TileGrid, positions: Sequence[Position]) -> None:
-        self.grid = grid
+    def __init__(self, grid: TileGrid, positions: Sequence[Position], device: str = "cpu") -> None:
+        self.grid, self.device, self.arithmetic = grid, device, arithmetic_on(device)
         self.rows = {i: grid.rows[i] for i, _ in positions}
         self.columns = {k: grid.columns[k] for _, k in positions}
-        shapes = [grid.shape(position) for position in positions]
-        ends = np.cumsum([height * width for height, width in shapes])
-        # One allocation, which the system can back with huge pages and takes back whole.
-        pieces = np.split(np.zeros(ends[-1], np.float32), ends[:-1])
-        super().__init__(zip(positions, map(np.reshape, pieces, shapes), strict=True))
+        super().__init__(zip(positions, self.arithmetic.zeros(list(map(grid.shape, positions))), strict=True))
 
     def for_each(self, task: Callable[[int, int, Tile], Result]) -> list[Result]:
         """Run `task(row, column, tile)` on every tile, in parallel."""
@@ -101,9 +112,12 @@ class Tiles(dict[Position, Tile]):
         """Make the diagonal tiles symmetric from their lower halves, with a new diagonal if one is given."""
         for index, span in self.rows.items():
             if (tile := self.get((index, index))) is not None:
-                np.copyto(tile, tile.T, where=~np.tri(len(tile), dtype=bool))
-                if diagonal is not None:
-                    np.fill_diagonal(tile, diagonal[span])
+                self.arithmetic.mirror(tile, None if diagonal is None else diagonal[span])
+
+
+def arithmetic_on(device: str) -> Any:
+    """`distgen.ops.tiles`, or the module with the same functions for the card."""
+    return import_module("distgen.ops.card.tiles" if device == "cuda" else "distgen.ops.tiles")
 
 
 def map_spans(function: Callable[[slice], Result], spans: dict[int, slice]) -> dict[int, Result]:

@@ -1,10 +1,88 @@
-"""Elementwise arithmetic on float32 kernel tiles."""
+"""Arithmetic on float32 kernel tiles. `distgen.ops.card.tiles` does the same on the card."""
+
+from collections.abc import Iterable, Sequence
 
 import numpy as np
 from numba import njit
 from numpy.typing import NDArray
 
+Array = NDArray[np.float64]
 Tile = NDArray[np.float32]
+#: A tile, or the part of it that was asked for, after its rows and columns in the matrix.
+Piece = tuple[slice, slice, Tile]
+
+#: Whether threads should share out the tiles.
+THREADED = True
+
+
+def zeros(shapes: Sequence[tuple[int, int]]) -> list[Tile]:
+    ends = np.cumsum([height * width for height, width in shapes])
+    # One allocation, which the system can back with huge pages and takes back whole.
+    return list(map(np.reshape, np.split(np.zeros(ends[-1], np.float32), ends[:-1]), shapes))
+
+
+def to_device(tile: Tile) -> Tile:
+    """A tile from any memory, where the other functions can use it."""
+    return tile
+
+
+def to_host(tile: Tile, *, lasting: bool = False) -> Tile:
+    """A tile from any memory, as a NumPy array. A `lasting` one will go to the device again and again."""
+    return tile
+
+
+def release() -> None:
+    """Give the memory of dropped tiles back, for other programs."""
+
+
+def mirror(tile: Tile, diagonal: Array | None) -> None:
+    """Make a square tile symmetric from its lower half, with a new diagonal if one is given."""
+    np.copyto(tile, tile.T, where=~np.tri(len(tile), dtype=bool))
+    if diagonal is not None:
+        np.fill_diagonal(tile, diagonal)
+
+
+def divide(tile: Tile, counts: Tile, divisor: int) -> None:
+    """Replace the entries' one `divisor` by `counts`. An entry whose count is 0 becomes 0."""
+    tile *= np.divide(divisor, counts, out=np.zeros_like(tile), where=counts > 0)
+
+
+def multiply(
+    pieces: Iterable[Piece], polynomials: Array, vectors: Tile, n_rows: int, *, symmetric: bool
+) -> Tile:
+    """The pieces' share of (c₁·K + c₂·K∘K + …) @ `vectors`, for each row c of `polynomials`."""
+    coefficients, operand = [as_cubic(polynomial) for polynomial in polynomials], _in_blocks(vectors)
+    total = np.zeros((len(coefficients), len(operand), n_rows, operand.shape[2]), np.float32)
+    work = np.empty(0, np.float32)
+    for rows, columns, tile in pieces:
+        work = work if len(work) >= tile.size else np.empty(tile.size, np.float32)
+        term = work[: tile.size].reshape(tile.shape)
+        for polynomial, product in zip(coefficients, total, strict=True):
+            cubic(np.ascontiguousarray(tile), polynomial, term)
+            product[:, rows] += term @ operand[:, columns]
+            if symmetric and rows != columns:
+                product[:, columns] += term.T @ operand[:, rows]
+    return total.transpose(0, 2, 1, 3).reshape(len(total), n_rows, -1)[:, :, : vectors.shape[1]]
+
+
+def moments(pieces: Iterable[Piece], n_rows: int) -> tuple[Array, Array]:
+    """The pieces' share of a symmetric matrix's `power_sums`, and of its diagonal."""
+    total, diagonal = np.zeros(6), np.zeros(n_rows)
+    for rows, columns, tile in pieces:
+        total += power_sums(np.ascontiguousarray(tile)) * (1 if rows == columns else 2)
+        if rows == columns:
+            diagonal[rows] = tile.diagonal()
+    return total, diagonal
+
+
+def _in_blocks(vectors: Tile) -> Tile:
+    """The vectors as the stack that BLAS multiplies fastest: a few one by one, and more in whole registers."""
+    width = vectors.shape[1]
+    if width <= 3:
+        return np.ascontiguousarray(vectors.T[:, :, None])
+    return (np.pad(vectors, ((0, 0), (0, -width % 16))) if width % 16 else np.ascontiguousarray(vectors))[
+        None
+    ]
 
 
 @njit(nogil=True, cache=True)

@@ -48,6 +48,13 @@ def require_card() -> None:
         raise DistgenError(f"--device cuda needs an NVIDIA GPU, and {cause}. Use --device cpu.")
 
 
+def free_card_bytes() -> int:
+    from distgen.ops.card import free_bytes
+
+    with explaining_a_full_card():
+        return free_bytes()
+
+
 def card_is_full(cause: str) -> DistgenError:
     return DistgenError(
         f"The GPU has too little memory: {cause}. Stop other programs on it, use a larger one, or use "

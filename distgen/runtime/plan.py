@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field
 
 from distgen.runtime.context import current_runtime
+from distgen.runtime.devices import free_card_bytes
 from distgen.runtime.scratch import Scratch
 
 # What one thread of an AMD Zen 5 server does in a second. Estimates of time rest on these.
@@ -11,9 +12,13 @@ FLOAT32_MULTIPLY_ADDS = 1.0e11
 FLOAT64_MULTIPLY_ADDS = 4e10
 #: Genotypes read and expanded, and bytes of tiles read from a local disk or its cache.
 GENOTYPES, SCRATCH_BYTES = 3e9, 2e9
+#: What one H100 does in a second.
+CARD_FLOAT16_MULTIPLY_ADDS, CARD_FLOAT32_MULTIPLY_ADDS = 3e14, 2e13
 #: Loading libraries and writing results, in seconds.
 START_UP = 2.0
 _IDLE_WORKER_BYTES = 400 << 20
+# A cluster does not say how large its cards are.
+_ASSUMED_CARD_BYTES = 40 << 30
 
 
 @dataclass(frozen=True)
@@ -61,6 +66,11 @@ def worker_budget() -> tuple[int, int]:
         return runtime.memory, runtime.spare_memory()
     budget = min(worker.memory for worker in runtime.cluster.workers)
     return budget, budget - _IDLE_WORKER_BYTES
+
+
+def card_budget() -> int:
+    """How much of a worker's card is likely to be free."""
+    return _ASSUMED_CARD_BYTES if current_runtime().cluster else free_card_bytes()
 
 
 def pass_over_genotypes(name: str, n_samples: int, n_variants: int, passes: int) -> Step:

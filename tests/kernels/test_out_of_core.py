@@ -13,6 +13,8 @@ from distgen.runtime.scratch import Scratch
 from tests import reference
 from tests.studies import run, study
 
+pytestmark = pytest.mark.usefixtures("on_cpu")
+
 
 @pytest.fixture
 def data():

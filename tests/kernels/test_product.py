@@ -84,6 +84,7 @@ def test_the_contract_holds_for_copied_variants_and_people_with_few_calls():
 
 
 @needs_int8
+@pytest.mark.usefixtures("on_cpu")
 def test_common_variants_take_the_int8_product_and_hard_ones_do_not():
     easy = compute(study(803, 12_000, missing=0.005).genotypes, precision="fast")[1]
     hard = compute(study(803, 12_000, missing=0.05, rare=0.99).genotypes, precision="fast")[1]
