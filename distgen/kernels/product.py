@@ -64,7 +64,9 @@ class ProductKernel(Recipe):
         if self.fast or self.grid.symmetric:
             _ = self.rows.squared_norms
         if self.fast:
-            _ = self.columns.squared_norms, self.rows.missing_rates, self.columns.missing_rates
+            _ = self.columns.squared_norms
+        if self.fast and self.device == "cpu":
+            _ = self.rows.missing_rates, self.columns.missing_rates
 
     def describe(self) -> list[object]:
         calls = [side.genotypes.fingerprint() for side in (self.rows, self.columns)]

@@ -5,6 +5,7 @@ from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
+import xxhash
 from numpy.typing import NDArray
 
 from distgen.data.cohort import Cohort
@@ -77,8 +78,11 @@ class Standardized:
     @cached_property
     def squared_norms(self) -> Array:
         """Σ z² for each sample."""
-        with current_runtime().stage("diagonal"):
-            return self._sum_by_sample(self.levels**2)
+        squares, memo = self.levels**2, self.genotypes.memo
+        if (name := f"sums {xxhash.xxh3_128_hexdigest(squares.tobytes())}") not in memo:
+            with current_runtime().stage("diagonal"):
+                memo[name] = self._sum_by_sample(squares)
+        return memo[name]
 
     def multiply(self, effects: Array) -> Array:
         """Z @ effects: one number for each sample."""

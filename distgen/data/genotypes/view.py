@@ -5,6 +5,7 @@ from functools import cached_property
 from itertools import pairwise
 from threading import Lock
 from typing import TYPE_CHECKING, Any, TypeVar
+from weakref import WeakValueDictionary
 
 import numpy as np
 import pandas as pd
@@ -22,6 +23,9 @@ if TYPE_CHECKING:
 Result = TypeVar("Result")
 Range = tuple[int, int]
 
+# Equal choices from one source are one view, so that no pass over the calls is made twice.
+_views: "WeakValueDictionary[tuple[object, ...], Genotypes]" = WeakValueDictionary()
+
 
 class Genotypes:
     """Some samples and variants of a source, read as 2-bit blocks.
@@ -37,6 +41,8 @@ class Genotypes:
         self._source, self._samples, self._variants = source, samples, variants
         self.n_samples = source.n_samples if samples is None else len(samples)
         self.n_variants = source.n_variants if variants is None else len(variants)
+        #: For the results of other modules' passes over these calls, by a name that covers all else that decides them.
+        self.memo: dict[str, Any] = {}
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Genotypes, (self._source, self._samples, self._variants)
@@ -100,9 +106,13 @@ class Genotypes:
             _compose(self._samples, samples, source.n_samples),
             _compose(self._variants, variants, source.n_variants),
         )
-        if view._samples is self._samples and "counts" in vars(self):
-            view.counts = self.counts if variants is None else self.counts[_as_index(variants)]
-        return view
+        if view._samples is self._samples:
+            if view._variants is self._variants:
+                return self
+            view._sample_key = self._sample_key
+            if "counts" in vars(self):
+                view.counts = self.counts[_as_index(variants)]
+        return _views.setdefault((id(source), view._sample_key, _key(view._variants)), view)
 
     def read(self, start: int, stop: int) -> Packed:
         """A new block of the variants from `start` up to `stop`. Threads may read at once."""
@@ -179,6 +189,10 @@ class Genotypes:
         return total.hexdigest()
 
     @cached_property
+    def _sample_key(self) -> bytes | None:
+        return _key(self._samples)
+
+    @cached_property
     def _subset(self) -> "SampleSubset":
         from distgen.ops.subsetting import SampleSubset
 
@@ -229,7 +243,11 @@ class Genotypes:
         return [result for part in parts for result in part]
 
 
-def _as_index(chosen: ArrayLike) -> NDArray[Any]:
+def _key(indices: Indices | None) -> bytes | None:
+    return None if indices is None else xxhash.xxh3_128_digest(np.ascontiguousarray(indices, np.int64).data)
+
+
+def _as_index(chosen: ArrayLike | None) -> NDArray[Any]:
     index = np.asarray(chosen)
     return index if index.size else index.astype(np.int64)
 
