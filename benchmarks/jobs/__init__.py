@@ -3,7 +3,16 @@
 A job is a function that takes a `Bench` and yields rows. Each module lists its own in `JOBS`, by name.
 """
 
-from benchmarks.jobs import data, functional, gpu_kernels, kernels, linear, networks, scale, startup
+from benchmarks.jobs import ancestry, data, functional, gpu_kernels, kernels, linear, networks, scale, startup
 
-JOBS = startup.JOBS | data.JOBS | kernels.JOBS | linear.JOBS | networks.JOBS | functional.JOBS | scale.JOBS
+JOBS = (
+    startup.JOBS
+    | data.JOBS
+    | ancestry.JOBS
+    | kernels.JOBS
+    | linear.JOBS
+    | networks.JOBS
+    | functional.JOBS
+    | scale.JOBS
+)
 GPU_JOBS = gpu_kernels.JOBS

@@ -6,13 +6,15 @@ from typing import Annotated
 import typer
 
 import distgen
-from distgen.cli import compare, data, functional, models, networks, simulate, topology
+from distgen.cli import compare, data, functional, models, networks, quality, simulate, topology
 from distgen.cli.command import as_command, exit_cleanly_when_terminated
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
 
 app.command("import")(as_command(data.import_))
 app.command("info")(as_command(data.info))
+app.command("qc")(as_command(quality.qc))
+app.command("pca")(as_command(quality.pca))
 app.command("split")(as_command(data.split))
 app.command("simulate")(as_command(simulate.simulate))
 app.command("kernel")(as_command(data.kernel))

@@ -91,6 +91,10 @@ class DesignOptions(Group):
     categorical: Annotated[list[str] | None, option("Covariates", "NAMES", "Columns of numeric codes.")] = (
         None
     )
+    pcs: Annotated[int, option("Covariates", "N", "Add principal components of the training people.")] = 0
+    pc_extract: Annotated[
+        list[str] | None, option("Covariates", "FILE", "The variants for --pcs, such as a pruned list.")
+    ] = None
 
 
 @dataclass

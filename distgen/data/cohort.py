@@ -10,6 +10,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
+from distgen.data.ancestry import Ancestry
 from distgen.data.builds import common_build
 from distgen.data.dealing import Dealer
 from distgen.data.features import Features, read_features
@@ -56,6 +57,8 @@ class Cohort:
         case: The value of a binary trait that marks a case.
         quantitative: Read the trait as numbers even if it looks binary.
         transform: "rank-normal" has models transform the trait, as fitted on their training people.
+        pcs: Models take this many principal components of their training people as covariates.
+        pc_extract: Lists of the variants for those, in the place of `extract` and `exclude`.
         keep: Lists of people. Only those in any of them are kept.
         remove: Lists of people to leave out.
         extract: Lists of variant IDs. Only those in any of them are kept.
@@ -89,6 +92,8 @@ class Cohort:
         case: str | float | None = None,
         quantitative: bool = False,
         transform: str | None = None,
+        pcs: int = 0,
+        pc_extract: Tables = (),
         keep: Tables = (),
         remove: Tables = (),
         extract: Tables = (),
@@ -168,6 +173,9 @@ class Cohort:
         self.covariates = pd.DataFrame(
             {key: values[kept] for key, values in found.covariates.items()}, index=self.samples
         )
+        genome = source and source.select(samples=kept), self._variants.listed if self._variants else None
+        self.ancestry = Ancestry.of(pcs, pc_extract, *genome, self.covariates.columns)
+        self._records += self.ancestry.records
 
     def __len__(self) -> int:
         return len(self._rows)
@@ -219,6 +227,14 @@ class Cohort:
     def listed_genotypes(self) -> Genotypes | None:
         """These samples × all the variants that `extract` and `exclude` leave."""
         return self._variants.listed.select(samples=self._kept_rows) if self._variants else None
+
+    @property
+    def pc_genotypes(self) -> Genotypes | None:
+        """These samples × the variants for principal components, which `with_variants` does not narrow."""
+        listed = self.ancestry.listed
+        if self._variants and listed is self._variants.listed:
+            return self.listed_genotypes
+        return listed and listed.select(samples=self._kept_rows)
 
     def locate(self, topology: Topology) -> NDArray[np.int64]:
         """Each input's row in `genotypes.variants` or `features.names`, or -1 for a variant that is left out.

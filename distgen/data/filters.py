@@ -6,6 +6,7 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
+import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
@@ -23,6 +24,7 @@ from distgen.data.tables import (
     plain_name,
     without_credentials,
 )
+from distgen.data.variant_names import place_names
 from distgen.errors import DistgenError
 from distgen.ops.packed import MISSING, NO_ALT, ONE_ALT, TWO_ALT
 
@@ -95,7 +97,7 @@ def filter_variants(genotypes: Genotypes, extract: Any, exclude: Any) -> tuple[S
     for option, sources in (("--extract", sources_in(extract)), ("--exclude", sources_in(exclude))):
         listed = np.zeros(genotypes.n_variants, bool)
         for source in sources:
-            found, record = _read_variant_list(Table(source, option), as_text(genotypes.variants["id"]))
+            found, record = _read_variant_list(Table(source, option), genotypes.variants)
             listed |= found
             records.append(record)
         if option == "--exclude":
@@ -105,7 +107,8 @@ def filter_variants(genotypes: Genotypes, extract: Any, exclude: Any) -> tuple[S
     return sieve, records
 
 
-def _read_variant_list(table: Table, ids: pa.Array) -> tuple[NDArray[np.bool_], dict[str, Any]]:
+def _read_variant_list(table: Table, variants: pd.DataFrame) -> tuple[NDArray[np.bool_], dict[str, Any]]:
+    ids = as_text(variants["id"])
     names = [plain_name(cell) for row in table.head[:1] for cell in row]
     named = [position for position, name in enumerate(names) if _VARIANT_ID.fullmatch(name)]
     cells = table.read(named or range(max(table.width, 1)), header=bool(named))
@@ -118,6 +121,9 @@ def _read_variant_list(table: Table, ids: pa.Array) -> tuple[NDArray[np.bool_], 
     wanted = pa.concat_arrays(texts)
     wanted = wanted.filter(pc.not_equal(wanted, "."))
     found = find(ids, wanted) >= 0
+    # Where IDs are '.' or repeated, a list names its variants by place and alleles.
+    if (find(wanted.filter(pc.match_substring(wanted, ":")), ids) < 0).any():
+        found |= find(place_names(variants), wanted) >= 0
     if table.option == "--extract" and not found.any():
         raise DistgenError(
             f"{table.name} names no variant of the genotypes. It has {examples(wanted) or 'no rows'}; the "

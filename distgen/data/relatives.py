@@ -1,5 +1,7 @@
 """Who has a relative: from the genotypes, or from the table of another program."""
 
+import heapq
+from collections import defaultdict
 from itertools import combinations_with_replacement
 from typing import Any
 
@@ -60,6 +62,28 @@ def related_pairs(genotypes: Genotypes, threshold: float = THRESHOLD) -> pd.Data
             found += runtime.map(task, [(one, other, row) for row in range(0, len(loaded[one]), _TILE)])
     pairs = pd.DataFrame(np.concatenate(found), columns=["first", "second", "kinship"])
     return pairs.astype({"first": int, "second": int}).sort_values(["first", "second"], ignore_index=True)
+
+
+def unrelated(pairs: pd.DataFrame, demerits: NDArray[np.float64]) -> NDArray[np.bool_]:
+    """A large set of people that holds none of the `pairs`, and to which nobody could be added.
+
+    Whoever has the fewest relatives left is taken next, and among those whoever has the least of `demerits`.
+    """
+    left: dict[int, set[int]] = defaultdict(set)
+    for first, second in pairs[["first", "second"]].to_numpy().tolist():
+        left[first].add(second)
+        left[second].add(first)
+    taken = np.ones(len(demerits), bool)
+    queue = sorted((len(relatives), demerits[person], person) for person, relatives in left.items())
+    while queue:
+        # Counts only fall, so a person's latest entry comes out first.
+        dropped = left.pop(heapq.heappop(queue)[2], set())
+        taken[list(dropped)] = False
+        for person in set().union(*[left.pop(relative) for relative in dropped]):
+            if person in left:
+                left[person] -= dropped
+                heapq.heappush(queue, (len(left[person]), demerits[person], person))
+    return taken
 
 
 def read_pairs(

@@ -15,7 +15,7 @@ from distgen.kernels.operator import Array, Indices
 from distgen.kernels.product import ProductKernel
 from distgen.kernels.standardized import Standardized
 from distgen.kernels.tiled import multiply_once
-from distgen.model.inputs import Aligned
+from distgen.model.alignment import Aligned
 from distgen.model.saved import SavedModel
 from distgen.runtime.files import File
 from distgen.runtime.outputs import Location

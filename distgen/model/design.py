@@ -30,15 +30,17 @@ class Design:
         levels: The levels of each categorical column that training saw.
         dropped: Why each other term was left out: "constant", "collinear" or "level emptied".
         missing_codes: What --na made missing in each column. It is missing for new people too.
+        pcs: The columns that are principal components, which the model adds to any cohort itself.
     """
 
     terms: list[Term]
     levels: dict[str, list[str]]
     dropped: dict[str, str]
     missing_codes: dict[str, list[str]] = field(default_factory=dict)
+    pcs: list[str] = field(default_factory=list)
 
     @classmethod
-    def fit(cls, covariates: pd.DataFrame, na: Sequence[str] = ()) -> Self:
+    def fit(cls, covariates: pd.DataFrame, na: Sequence[str] = (), pcs: Sequence[str] = ()) -> Self:
         """Choose the terms on the rows that have every covariate."""
         covariates = covariates[covariates.notna().all(axis=1)]
         n = len(covariates)
@@ -77,8 +79,12 @@ class Design:
         dropped |= {_name(term): "collinear" for term, ok in zip(terms, free, strict=True) if not ok}
         terms = [term for term, ok in zip(terms, free, strict=True) if ok]
         used = {name for name, _ in terms}
-        codes = {name: declared for name in sorted(used) if (declared := declared_missing(na, name))}
-        return cls(terms, {name: seen for name, seen in levels.items() if name in used}, dropped, codes)
+        codes = {
+            name: declared for name in sorted(used - set(pcs)) if (declared := declared_missing(na, name))
+        }
+        return cls(
+            terms, {name: seen for name, seen in levels.items() if name in used}, dropped, codes, list(pcs)
+        )
 
     @property
     def names(self) -> list[str]:
@@ -88,6 +94,10 @@ class Design:
     @property
     def columns(self) -> list[str]:
         """The covariates that a new cohort must bring."""
+        return [name for name in self._sources if name not in self.pcs]
+
+    @property
+    def _sources(self) -> list[str]:
         return list(dict.fromkeys(name for name, _ in self.terms))
 
     @property
@@ -98,7 +108,7 @@ class Design:
     def matrix(self, covariates: pd.DataFrame) -> NDArray[np.float64]:
         """People × terms, in the covariates' own units. A row is NaN if it lacks one of `columns`."""
         self._require_columns(covariates)
-        sources = {name: self._numbers(name, covariates[name]) for name in self.columns}
+        sources = {name: self._numbers(name, covariates[name]) for name in self._sources}
         transposed = np.ones((len(self.terms) + 1, len(covariates)))
         for row, (name, level) in enumerate(self.terms, 1):
             transposed[row] = (
@@ -108,16 +118,20 @@ class Design:
             transposed[:, np.isnan(values)] = np.nan
         return transposed.T
 
+    def is_complete(self, covariates: pd.DataFrame) -> NDArray[np.bool_]:
+        """Whether each person has all of `columns`."""
+        return ~np.isnan(self.matrix(covariates.assign(**dict.fromkeys(self.pcs, 0.0)))[:, 0])
+
     def to_dict(self) -> dict[str, Any]:
         return asdict(self) | {"terms": [list(term) for term in self.terms]}
 
     @classmethod
     def from_dict(cls, saved: dict[str, Any]) -> Self:
         terms = [(name, level) for name, level in saved["terms"]]
-        return cls(terms, saved["levels"], saved["dropped"], saved["missing_codes"])
+        return cls(terms, saved["levels"], saved["dropped"], saved["missing_codes"], saved.get("pcs", []))
 
     def _require_columns(self, covariates: pd.DataFrame) -> None:
-        if absent := [name for name in self.columns if name not in covariates.columns]:
+        if absent := [name for name in self._sources if name not in covariates.columns]:
             raise DistgenError(
                 f"The model needs the covariates {examples(absent, 20)}, which were not given. Pass a table "
                 "that has them with --covar."

@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -15,6 +15,7 @@ from distgen.errors import DistgenError
 from distgen.kernels.operator import Array
 from distgen.model.inputs import Inputs
 from distgen.model.metrics import evaluate
+from distgen.model.pca import PCA
 from distgen.model.saved import FILES, SavedModel
 from distgen.runtime.outputs import Location, staged_folder
 from distgen.runtime.plan import Step
@@ -73,7 +74,7 @@ class Estimator(BaseEstimator, ABC):
         cohort.require_trait()
         self.check(training := cohort[cohort.complete])
         self.inputs_ = Inputs.fit(training)
-        self._fit(training)
+        self._fit(self.inputs_.with_pcs(training)[0])
         return self
 
     @contextmanager
@@ -112,7 +113,9 @@ class Estimator(BaseEstimator, ABC):
             )
         if self.refusal_:
             raise DistgenError(self.refusal_)
-        return self._predict(cohort, match)
+        cohort, lacking = self.inputs_.with_pcs(cohort, match)
+        prediction = self._predict(cohort, match)
+        return replace(prediction, variant_counts=prediction.variant_counts | lacking)
 
     def score(self, cohort: Cohort, y: None = None) -> float:
         """R² for a quantitative trait, and the AUC for one of classes."""
@@ -149,6 +152,8 @@ class Estimator(BaseEstimator, ABC):
         for name, table in (("variants", self.inputs_.variants), ("features", self.inputs_.features)):
             if table is not None:
                 saved.tables[name] = table
+        if self.inputs_.pca:
+            self.inputs_.pca.add_to(saved)
         self._save(saved)
         with staged_folder(path, owns=FILES, overwrite=overwrite) as folder:
             saved.write(folder)
@@ -157,7 +162,9 @@ class Estimator(BaseEstimator, ABC):
     def from_saved(cls, saved: SavedModel, *, training: Location | None = None) -> Self:
         model = cls(**saved.values["parameters"])
         model.inputs_ = Inputs.from_dict(
-            saved.values["inputs"], *map(saved.tables.get, ("variants", "features"))
+            saved.values["inputs"],
+            *map(saved.tables.get, ("variants", "features")),
+            pca=PCA.from_saved(saved),
         )
         model.summary_, model.refusal_ = saved.values["summary"], saved.values["refusal"]
         model._restore(saved, training)

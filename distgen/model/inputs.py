@@ -2,29 +2,25 @@
 
 from dataclasses import asdict, dataclass
 from typing import Any, Self
-from uuid import uuid4
-from weakref import WeakKeyDictionary
 
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from distgen.data.builds import common_build
 from distgen.data.cohort import Cohort
 from distgen.data.gennet_folder import Defaults, GenNetFolder, defaults
 from distgen.data.genotypes import Genotypes
-from distgen.data.matching import MAX_UNMATCHED, Match, match_variants
+from distgen.data.matching import MAX_UNMATCHED, Match
 from distgen.data.measures import at_times
 from distgen.data.tables import examples
-from distgen.errors import DistgenError, require_choice
+from distgen.errors import DistgenError
 from distgen.kernels.operator import Array
-from distgen.kernels.standardized import Standardized
+from distgen.model.alignment import Aligned, Home, find_variants, home_of, mark_as_home
+from distgen.model.ancestry import components_of, with_scores
 from distgen.model.design import Design
 from distgen.model.layout import Layout
+from distgen.model.pca import PCA
 from distgen.model.transform import RankNormal
-
-# A mark for each open source of genotypes, by which a model knows the one that it was fitted on.
-_MARKS: WeakKeyDictionary[object, str] = WeakKeyDictionary()
 
 
 def folder_defaults(cohort: Cohort) -> Defaults:
@@ -37,21 +33,6 @@ def folder_defaults(cohort: Cohort) -> Defaults:
 
 
 @dataclass(frozen=True)
-class Aligned:
-    """A cohort's genotypes at a model's variants.
-
-    Attributes:
-        genotypes: The variants that the cohort has, in the model's order and on its scale.
-        present: Their numbers among the model's variants. The rest stand at the training mean.
-        counts: How many were matched, swapped, absent and so on.
-    """
-
-    genotypes: Standardized
-    present: NDArray[np.int64]
-    counts: dict[str, int]
-
-
-@dataclass(frozen=True)
 class Inputs:
     """The trait's meaning, the covariates' coding, and the variants with their ALT frequencies.
 
@@ -60,6 +41,7 @@ class Inputs:
         build: The genome build, if known.
         home: The mark of the training genotypes, and the variants' rows there. Never saved.
         layout: Of a vector, a curve or a matrix.
+        pca: The training people's principal components, if the design takes any.
     """
 
     trait: str
@@ -70,8 +52,9 @@ class Inputs:
     variants: pd.DataFrame | None
     features: pd.DataFrame | None = None
     build: str | None = None
-    home: tuple[str, NDArray[np.int64]] | None = None
+    home: Home | None = None
     layout: Layout | None = None
+    pca: PCA | None = None
 
     @classmethod
     def fit(
@@ -93,14 +76,18 @@ class Inputs:
         if training.genotypes is not None:
             read = training.genotypes if used is None else training.genotypes.select(variants=used)
             variants = read.variants.assign(frequency=training.frequencies[chosen])
-            mark = _MARKS.setdefault(training.genotypes.source, uuid4().hex)
-            home = mark, read.source_rows
+            home = home_of(read)
         elif training.features is not None:
             values = np.ma.masked_invalid(training.features.values[:, chosen])
             mean, sd = (np.ma.filled(moment(axis=0, dtype=float), 0) for moment in (values.mean, values.std))
             features = pd.DataFrame({"name": training.features.names[chosen], "mean": mean, "sd": sd})
         transform = RankNormal.fit(trait.values) if training.transform else None
-        levels, design = tuple(trait.levels), Design.fit(training.covariates, training.na)
+        if pca := components_of(training):
+            training = with_scores(training, pca.transform(training))
+        levels, design = (
+            tuple(trait.levels),
+            Design.fit(training.covariates, training.na, pca.names if pca else ()),
+        )
         return cls(
             trait.name,
             trait.kind,
@@ -112,6 +99,7 @@ class Inputs:
             training.build,
             home,
             layout,
+            pca,
         )
 
     @property
@@ -125,6 +113,13 @@ class Inputs:
     def size(self) -> int:
         """How many variants or features the model reads."""
         return sum(len(table) for table in (self.variants, self.features) if table is not None)
+
+    def with_pcs(self, cohort: Cohort, match: str = "position") -> tuple[Cohort, dict[str, int]]:
+        """The same people with every column that `design` reads, and how many of the components' variants lack."""
+        if self.pca is None:
+            return cohort, {}
+        scores, counts = self.pca.project(cohort, match=match)
+        return with_scores(cohort, scores), {"lacking_for_pcs": len(self.pca.loadings_) - counts["matched"]}
 
     def observed(self, cohort: Cohort) -> Array:
         """The cohort's trait on the scale of the model's predictions, NaN where it is missing."""
@@ -161,11 +156,10 @@ class Inputs:
     def recognize(self, training: Cohort) -> None:
         """In another process, know these genotypes for the ones that were fitted on."""
         if self.home and training.listed_genotypes is not None:
-            _MARKS[training.listed_genotypes.source] = self.home[0]
+            mark_as_home(training.listed_genotypes, self.home)
 
     def find(self, cohort: Cohort, match: str) -> tuple[Genotypes, Match]:
         """The cohort's genotypes, and the model's variants among them, by "position" or "id" and by alleles."""
-        require_choice("--match", match, ("position", "id"))
         found = cohort.listed_genotypes
         if self.variants is None or found is None:
             raise DistgenError(
@@ -174,28 +168,15 @@ class Inputs:
                 else "This model was fitted on a GCTA kernel, and cannot read genotypes. Give --grm with a "
                 "kernel that holds both its training samples and the new ones."
             )
-        if self.home and self.home[0] == _MARKS.get(found.source):
-            rows = np.full(found.source.n_variants, -1)
-            rows[found.source_rows] = np.arange(found.n_variants)
-            if (rows := rows[self.home[1]]).min() >= 0:
-                return found, Match(rows, np.zeros(len(rows), bool), {"matched": len(rows)})
-        source = str(found.url or "the cohort")
-        if match == "position":
-            remedy = "Pass --match id, which matches by rsID and alleles."
-            common_build(("the model", self.build), ("the new cohort", cohort.build), remedy=remedy)
-        return found, match_variants(self.variants, found.variants, by=match, source=source)
+        return found, find_variants(
+            self.variants, found, match, home=self.home, builds=(self.build, cohort.build)
+        )
 
     def align(self, cohort: Cohort, match: str) -> Aligned:
         """The variants that `find` finds, standardised."""
         found, matched = self.find(cohort, match)
         assert self.variants is not None
-        present = np.flatnonzero(matched.index >= 0)
-        genotypes = Standardized(
-            found.select(variants=matched.index[present]),
-            self.variants["frequency"].to_numpy()[present],
-            matched.swapped[present],
-        )
-        return Aligned(genotypes, present, dict(matched.counts))
+        return Aligned.of(self.variants, found, matched)
 
     def standardized_features(self, cohort: Cohort) -> tuple[NDArray[np.float32], dict[str, int]]:
         """Samples × the model's features, with 0 for what is missing or absent, and how many were found."""
@@ -221,7 +202,7 @@ class Inputs:
         return values, {"matched": len(columns) - len(absent), "absent": len(absent)}
 
     def to_dict(self) -> dict[str, Any]:
-        """Everything but the variants and features, as plain JSON."""
+        """Everything but the variants, the features and the components, as plain JSON."""
         return {
             "trait": self.trait,
             "kind": self.kind,
@@ -234,7 +215,12 @@ class Inputs:
 
     @classmethod
     def from_dict(
-        cls, saved: dict[str, Any], variants: pd.DataFrame | None, features: pd.DataFrame | None = None
+        cls,
+        saved: dict[str, Any],
+        variants: pd.DataFrame | None,
+        features: pd.DataFrame | None = None,
+        *,
+        pca: PCA | None = None,
     ) -> Self:
         transform = RankNormal.from_dict(saved["transform"]) if saved["transform"] else None
         design = Design.from_dict(saved["design"])
@@ -248,4 +234,5 @@ class Inputs:
             features,
             saved.get("build"),
             layout=Layout(**saved["layout"]) if "layout" in saved else None,
+            pca=pca,
         )

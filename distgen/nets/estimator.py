@@ -105,6 +105,7 @@ class NetworkEstimator(Estimator):
     ) -> None:
         assert validation is not None
         inputs = self.inputs_ = self._prepare(training)
+        training, validation = (inputs.with_pcs(people)[0] for people in (training, validation))
         self.outcome_ = self._fit_outcome(training)
         self._whitening = Whitening.fit(inputs.design.matrix(training.covariates)[:, 1:])
         targets = self._targets(training)

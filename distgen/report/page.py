@@ -1,9 +1,7 @@
 """The HTML report: one file that needs no network, and holds no ID and no single person's value."""
 
-import base64
 from pathlib import Path
 
-import jinja2
 import numpy as np
 import pandas as pd
 
@@ -11,6 +9,7 @@ from distgen.kernels.operator import Array
 from distgen.report.figures import Plot, plot_calibration, plot_class_rocs, plot_components, plot_roc
 from distgen.report.functional import functional_plots
 from distgen.report.networks import network_plots
+from distgen.report.rendering import render_page
 from distgen.report.tables import Section, Summary, cautions, describe_run, number, sections, shown_components
 
 # The first of these sets that a run has is the one plotted: the further from training, the better.
@@ -55,19 +54,7 @@ def write_page(
     path: Path, title: str, summary: Summary, shown: dict[str, Section], plots: dict[str, list[Plot]]
 ) -> None:
     """Write the sections, each with the plots of its name, and how they were made."""
-    environment = jinja2.Environment(
-        loader=jinja2.PackageLoader("distgen.report"), autoescape=True, undefined=jinja2.StrictUndefined
-    )
-    environment.filters["base64"] = lambda content: base64.b64encode(content).decode()
-    page = environment.get_template("report.html").render(
-        title=title,
-        lead=describe_run(summary),
-        cautions=cautions(summary),
-        sections=shown,
-        plots=plots,
-        summary=summary,
-    )
-    path.write_text(page, encoding="utf-8")
+    render_page(path, title, describe_run(summary), summary, shown, plots=plots, cautions=cautions(summary))
 
 
 def _accuracy_plots(summary: Summary, pairs: dict[str, Array]) -> list[Plot]:

@@ -30,13 +30,12 @@ from distgen.runtime.outputs import Location, staged_folder
 from distgen.workflows.fitting import assign_sets, checkpoint_folder, fit_and_predict, unused, write_run
 from distgen.workflows.intervals import resampling_units, with_intervals
 from distgen.workflows.lineup import Models, blaming, line_up, shared_variants
+from distgen.workflows.records import describe_software, peak_memory
 from distgen.workflows.results import (
     Results,
     class_columns,
-    describe_software,
     describe_source,
     describe_trait,
-    peak_memory,
 )
 
 _FILES = (

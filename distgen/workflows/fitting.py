@@ -14,14 +14,17 @@ from distgen.data.relatives import THRESHOLD
 from distgen.data.splits import SETS
 from distgen.data.tables import TableSource
 from distgen.errors import DistgenError
+from distgen.model.ancestry import plan_pcs
 from distgen.model.design import Design
 from distgen.model.estimator import CHECKPOINT_SUFFIX, Estimator
 from distgen.model.inputs import folder_defaults
+from distgen.model.pca import SCORES
 from distgen.runtime import current_runtime
 from distgen.runtime.files import File
 from distgen.runtime.outputs import Location
 from distgen.runtime.plan import Plan
 from distgen.runtime.scratch import Scratch
+from distgen.workflows.ancestry import record_pcs
 from distgen.workflows.results import Results, prediction_table, run_folder
 
 
@@ -63,7 +66,7 @@ def run(
     Returns:
         What `summary.json` holds.
     """
-    extra = ("model", *(f"{name}.tsv" for name in model.written_tables))
+    extra = ("model", SCORES, *(f"{name}.tsv" for name in model.written_tables))
     with (
         checkpoint_folder(out) as checkpoints,
         run_folder(out, extra=extra, overwrite=overwrite, command=command) as results,
@@ -133,7 +136,7 @@ def write_run(
         cohort,
         predictions=predictions,
         excluded=unused(cohort, sets),
-        details=details,
+        details=record_pcs(model.inputs_.pca, results.folder, details),
         cross_validated=cross_validated,
         tables=model.tables(),
     )
@@ -149,7 +152,7 @@ def plan_run(model: Estimator, cohort: Cohort, **split: Any) -> Plan:
     """What `run` would do and take with the same options of the split. Nothing is fitted or written."""
     sets, _ = assign_sets(model, cohort, **split)
     steps = model.plan(cohort[sets == "train"], cohort[(sets != "train") & (sets != "")])
-    listed = cohort.listed_genotypes
+    steps, listed = [*plan_pcs(cohort[sets == "train"]), *steps], cohort.listed_genotypes
     return Plan(int(np.count_nonzero(sets != "")), listed.n_variants if listed else 0, steps)
 
 

@@ -25,7 +25,15 @@ def load(path: Location, *, training: Location | None = None) -> Estimator:
         training: Where the training genotypes are now, for a non-linear kernel model whose genotypes moved.
     """
     saved = SavedModel.read(path)
+    if saved.kind == "pca":
+        raise DistgenError(
+            f"{path} holds principal components, and no model of a trait. Project people onto them with "
+            "`distgen pca --onto`, or PCA.load."
+        )
     if saved.kind not in _ESTIMATORS:
         raise DistgenError(f"{path} holds a {saved.kind!r} model, which this version lacks. Upgrade distgen.")
     estimator: type[Estimator] = getattr(distgen, _ESTIMATORS[saved.kind])
-    return estimator.from_saved(saved, training=training)
+    model = estimator.from_saved(saved, training=training)
+    if model.inputs_.pca:
+        model.inputs_.pca.recall(path)
+    return model

@@ -69,7 +69,7 @@ def run_prediction(
         What `summary.json` holds.
     """
     with run_folder(out, extra=(), overwrite=overwrite, command=command) as results:
-        known = ~np.isnan(model.inputs_.design.matrix(cohort.covariates)).any(axis=1)
+        known = model.inputs_.design.is_complete(cohort.covariates)
         if not known.any():
             raise DistgenError("Nobody in the new cohort has all of the model's covariates. Check --covar.")
         people = model.inputs_.at_times(cohort[known], at)

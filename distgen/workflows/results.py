@@ -1,38 +1,30 @@
 """The files that every run folder holds, and the record of how they were made."""
 
-import platform
-import resource
-import sys
-import time
 from collections.abc import Iterator
 from contextlib import contextmanager
-from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-import distgen
 from distgen.data.cohort import Cohort
-from distgen.data.filters import location_of
 from distgen.data.tables import without_credentials, write_table
 from distgen.kernels.gcta import fingerprint
 from distgen.kernels.operator import Array
 from distgen.model.estimator import Estimator
 from distgen.model.inputs import Inputs
 from distgen.model.metrics import evaluate
-from distgen.model.saved import write_json
 from distgen.report.networks import top_nodes
 from distgen.report.page import write_report
 from distgen.runtime import current_runtime
 from distgen.runtime.outputs import Location, staged_folder
 from distgen.workflows.measured import ARRAYS, judge_measured, measured_columns, write_measured
+from distgen.workflows.records import Record
 
 #: What every run folder holds. A fit adds its model.
 FILES = ("summary.json", "predictions.tsv", "excluded.tsv", "report.html")
 _MARKERS = ("model/model.json", "summary.json")
-_LIBRARIES = ("numpy", "scipy", "numba", "torch", "dask", "pandas", "zarr", "scikit-learn")
 
 
 def prediction_table(
@@ -53,8 +45,7 @@ class Results:
     """A run folder in the making."""
 
     def __init__(self, folder: Path, seconds: dict[str, float], command: str | None) -> None:
-        self.folder, self._seconds, self._command = folder, seconds, command
-        self._start = time.perf_counter()
+        self.folder, self._record = folder, Record(seconds, command)
 
     def write(
         self,
@@ -107,16 +98,13 @@ class Results:
             "inputs": [describe_source(cohort), *details["inputs"]],
             "metrics": {name: evaluate(inputs.kind, *pair) for name, pair in scored.items()},
             **judged,
-            **describe_software(self._command),
+            **self._record.software(),
         }
         with current_runtime().stage("report"):
             if tables and "importance" in tables:
                 summary["top_nodes"] = top_nodes(tables["importance"])
             write_report(self.folder / "report.html", model.title, summary, pairs, tables)
-        seconds = self._seconds | {"total": time.perf_counter() - self._start}
-        summary["seconds"] = {name: round(value, 3) for name, value in seconds.items()}
-        summary["threads"], summary["peak_memory_bytes"] = current_runtime().threads, peak_memory()
-        write_json(summary, self.folder / "summary.json")
+        self._record.close(summary, self.folder)
         return summary
 
 
@@ -146,18 +134,6 @@ def _with_class_names(model: Estimator, predictions: pd.DataFrame) -> pd.DataFra
     )
 
 
-def describe_software(command: str | None) -> dict[str, Any]:
-    """A summary's `command` and `versions`."""
-    return {
-        "command": command and without_credentials(command),
-        "versions": {
-            "distgen": distgen.__version__,
-            "python": platform.python_version(),
-            **{library: version(library) for library in _LIBRARIES},
-        },
-    }
-
-
 def describe_trait(inputs: Inputs) -> dict[str, Any]:
     """A summary's `trait`."""
     trait: dict[str, Any] = {"name": inputs.trait, "kind": inputs.kind}
@@ -180,9 +156,4 @@ def describe_source(cohort: Cohort) -> dict[str, Any]:
         return {"role": "features", "path": path, "fingerprint": features.fingerprint()}
     genotypes = cohort.listed_genotypes
     assert genotypes is not None
-    return {"role": "genotypes", "path": location_of(genotypes), "fingerprint": genotypes.fingerprint()}
-
-
-def peak_memory() -> int:
-    # Linux counts in kibibytes, and macOS in bytes.
-    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
+    return Record.source(genotypes)

@@ -16,6 +16,7 @@ from distgen.data.genotypes.source import Indices
 from distgen.data.regions import Region, gene_regions, locate_regions
 from distgen.errors import DistgenError
 from distgen.kernels.operator import Array
+from distgen.model.ancestry import with_settled_pcs
 from distgen.nets.batches import hash_arrays
 from distgen.nets.functional.estimator import Floats
 from distgen.nets.functional.fnn import FEWEST_POSITIONS, FNN, MOST_KNOTS
@@ -88,7 +89,11 @@ def scan(
         genes, not_fitted = _genes_to_fit(model, cohort, biotypes)
         sets, options = _assign(model, cohort, splitting)
         plain = clone(model).set_params(gene=None, genes=None, flank=None)
-        study = _Study(plain, cohort, (sets == "train", sets == "validation", sets == "test"))
+        study = _Study(
+            plain,
+            with_settled_pcs(cohort, sets == "train"),
+            (sets == "train", sets == "validation", sets == "test"),
+        )
         # A runtime without the cluster, whose workers would take longer to start than these fits do.
         with (
             runtime.stage("covariates alone"),

@@ -53,6 +53,10 @@ class PlinkSource(Source):
     def traits(self) -> pd.DataFrame:
         return self._loaded().traits
 
+    @property
+    def fam(self) -> File:
+        return self._prefixes[0] + ".fam"
+
     def read(self, variants: Indices) -> tuple[Packed, Indices]:
         part = int(np.searchsorted(self._starts, variants[0], side="right")) - 1
         bed = self._prefixes[part] + ".bed"

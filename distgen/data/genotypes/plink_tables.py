@@ -36,6 +36,11 @@ def read_fam(file: File) -> tuple[pd.MultiIndex, pd.DataFrame]:
     return samples, numbered_traits(traits, len(samples))
 
 
+def read_sexes(file: File) -> pd.Series:
+    """A .fam's fifth column, as text."""
+    return _Table.read(file, _FAM, range(5, 1 << 20)).column(4).to_pandas()
+
+
 def read_bim(file: File) -> pa.Table:
     """The variants, with chromosomes as written."""
     table = _Table.read(file, _BIM, range(6, 7))

@@ -1,0 +1,1 @@
+"""Quality control: the statistics of people and variants, sexes, and LD pruning."""
