@@ -4,6 +4,7 @@ import sys
 
 import numpy as np
 
+from distgen.data.genotypes.source import block_bytes
 from distgen.errors import require_choice
 from distgen.kernels.builders import Builder
 from distgen.kernels.precision import PRECISIONS, float32_is_cheap
@@ -21,8 +22,8 @@ MISSING_RULES = ("mean", "pairwise")
 _SLAB_BYTES = 1 << 27
 _SMALLEST_SLAB = 4 * BLOCK_VARIANTS
 _TORCH_BYTES = 250 << 20
-# A block of the source, its subset, and a tile's product.
-_THREAD_BYTES = 24 << 20
+# A tile's product, beside a block of the source and its subset.
+_THREAD_BYTES = 16 << 20
 
 
 class ProductKernel(Recipe):
@@ -76,14 +77,15 @@ class ProductKernel(Recipe):
         grid = self.grid
         read = grid.n_rows if grid.symmetric else grid.n_rows + grid.n_columns
         slab = packed_width(read) * self._slab_length * (3 if self.pairwise else 2) // 2
+        threads = (_THREAD_BYTES + 2 * block_bytes()) * current_runtime().threads
         if self.device == "cuda":
             # Pinned memory comes in powers of two.
-            return 2 * slab + _THREAD_BYTES * current_runtime().threads
+            return 2 * slab + threads
         # Every column is expanded, and the rows too unless so few are held that they hardly count.
         rows = min(grid.n_rows, current_runtime().memory // (4 * grid.n_columns) + 2 * grid.size)
         operands = (grid.n_columns + rows) * min(BLOCK_VARIANTS, 4 * self.rows.n_variants)
         library = _TORCH_BYTES if self.fast and "torch" not in sys.modules else 0
-        return slab + operands + library + _THREAD_BYTES * current_runtime().threads
+        return slab + operands + library + threads
 
     def card_bytes(self, n_tiles: int) -> int:
         grid = self.grid

@@ -5,6 +5,7 @@ precise product instead.
 """
 
 from abc import ABC, abstractmethod
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
@@ -31,6 +32,7 @@ _RARE_WEIGHT = 50.0
 _RARE_WEIGHT_ERROR = 4e-4
 _RANDOM_SAMPLES = 96
 _FRAGILE_SAMPLES = 16
+_PIECE_VARIANTS = 1024
 
 
 @dataclass(frozen=True)
@@ -50,6 +52,13 @@ class Block:
     left: Operand
     right: Operand
 
+    def pieces(self) -> Iterator["Block"]:
+        """In runs that threads can share out."""
+        for first in range(0, len(self.variants), _PIECE_VARIANTS):
+            run = slice(first, first + _PIECE_VARIANTS)
+            sides = (Operand(side.levels[run], side.means[run]) for side in (self.left, self.right))
+            yield Block(self.variants[run], self.scale, *sides)
+
 
 class Rounding(ABC):
     """Plans the product of `rows` with `columns`, slab by slab, in order."""
@@ -68,9 +77,13 @@ class Rounding(ABC):
     def plan(self, span: slice, row_slab: Packed, column_slab: Packed) -> tuple[list[Block], Indices]:
         """The fast blocks of the variants in `span`, and the variants that are left for the precise product."""
         candidates = self._blocks(span)
-        errors = current_runtime().map(
-            lambda block: self._sampled_error(block, span.start, row_slab, column_slab), candidates
+        pieces = [(number, piece) for number, block in enumerate(candidates) for piece in block.pieces()]
+        measured = current_runtime().map(
+            lambda pair: self._sampled_error(pair[1], span.start, row_slab, column_slab), pieces
         )
+        errors = np.zeros((len(candidates), *self._error.shape))
+        for (number, _), error in zip(pieces, measured, strict=True):
+            errors[number] += error
         accepted = []
         # Independent errors add in squares, so the budget grows with the root of the variants done.
         budget = np.sqrt(span.stop / self._rows.n_variants)

@@ -1,5 +1,7 @@
 """Kernels on the card, or in Triton's interpreter, against float64."""
 
+from functools import partial
+
 import numpy as np
 import pytest
 import torch
@@ -111,12 +113,14 @@ def test_a_killed_job_takes_its_tiles_back_to_the_card(three_places, tmp_path):
             )
 
 
-def test_a_programs_own_taste_for_tf32_changes_nothing(monkeypatch):
-    monkeypatch.setattr(torch.backends.cuda.matmul, "fp32_precision", "tf32")
+def test_a_programs_own_taste_for_tf32_changes_nothing(request):
+    settings = torch.backends.cuda.matmul
+    request.addfinalizer(partial(setattr, settings, "fp32_precision", settings.fp32_precision))
+    settings.fp32_precision = "tf32"
     data = study(301, 700, missing=0.1)
     with hold_kernel(ProductKernel(Standardized.of(Cohort(data.genotypes)), precision="full")) as kernel:
         np.testing.assert_allclose(kernel.multiply(np.ones((1, 1)), np.eye(301))[0], data.kernel, atol=3e-6)
-    assert torch.backends.cuda.matmul.fp32_precision == "tf32"
+    assert settings.fp32_precision == "tf32"
 
 
 @pytest.mark.parametrize("streamed", [False, True])

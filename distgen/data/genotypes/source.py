@@ -9,6 +9,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from distgen.errors import DistgenError
 from distgen.ops.packed import Packed, packed_width
+from distgen.runtime import current_runtime
 
 Indices = NDArray[np.int64]
 
@@ -46,8 +47,13 @@ class Source(ABC):
         """A new block of all samples that holds `variants` (ascending, of one chunk), and their rows in it."""
 
 
-def variants_per_block(n_samples: int, max_bytes: int = BLOCK_BYTES) -> int:
-    return max(1, max_bytes // max(1, packed_width(n_samples)))
+def block_bytes() -> int:
+    # Every block takes the interpreter's lock some dozens of times, and many threads would queue for it.
+    return BLOCK_BYTES * min(4, -(-current_runtime().threads // 4))
+
+
+def variants_per_block(n_samples: int, max_bytes: int | None = None) -> int:
+    return max(1, (max_bytes or block_bytes()) // max(1, packed_width(n_samples)))
 
 
 def chunk_edges(sizes: Sequence[int], step: int) -> Indices:

@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 
 from distgen import __version__
 from distgen.data.genotypes import store_format as layout
-from distgen.data.genotypes.source import variants_per_block
+from distgen.data.genotypes.source import BLOCK_BYTES, variants_per_block
 from distgen.data.genotypes.view import Genotypes
 from distgen.ops.packed import Packed, clear_padding, packed_width, unpack_alleles
 from distgen.runtime import current_runtime
@@ -139,7 +139,7 @@ def _finished(work: Unfinished) -> dict[int, int]:
 
 
 def _default_chunks(n_samples: int) -> tuple[int, int]:
-    variants = 1000 * min(max(variants_per_block(n_samples) // 1000, 1), 10)
+    variants = 1000 * min(max(variants_per_block(n_samples, BLOCK_BYTES) // 1000, 1), 10)
     # Of equal size, because Zarr pads the last chunk to the size of the others.
     parts = -(-n_samples * variants // _CALLS_PER_CHUNK)
     return variants, 4 * packed_width(-(-n_samples // parts))

@@ -12,7 +12,7 @@ import pandas as pd
 import xxhash
 from numpy.typing import ArrayLike, NDArray
 
-from distgen.data.genotypes.source import BLOCK_BYTES, Indices, Source, variants_per_block
+from distgen.data.genotypes.source import Indices, Source, variants_per_block
 from distgen.ops.packed import Packed, clear_padding, packed_width
 from distgen.runtime import current_runtime
 
@@ -41,6 +41,7 @@ class Genotypes:
         self._source, self._samples, self._variants = source, samples, variants
         self.n_samples = source.n_samples if samples is None else len(samples)
         self.n_variants = source.n_variants if variants is None else len(variants)
+        self._choice = _SampleChoice(samples, source.n_samples)
         #: For the results of other modules' passes over these calls, by a name that covers all else that decides them.
         self.memo: dict[str, Any] = {}
 
@@ -109,10 +110,10 @@ class Genotypes:
         if view._samples is self._samples:
             if view._variants is self._variants:
                 return self
-            view._sample_key = self._sample_key
+            view._choice = self._choice
             if "counts" in vars(self):
                 view.counts = self.counts[_as_index(variants)]
-        return _views.setdefault((id(source), view._sample_key, _key(view._variants)), view)
+        return _views.setdefault((id(source), view._choice.key, _key(view._variants)), view)
 
     def read(self, start: int, stop: int) -> Packed:
         """A new block of the variants from `start` up to `stop`. Threads may read at once."""
@@ -133,7 +134,7 @@ class Genotypes:
             # The work follows the samples that are read, not those that are kept.
             size = variants_per_block(max(self.n_samples, self._source.n_samples))
         else:
-            size = variants_per_block(self.n_samples, max_bytes or BLOCK_BYTES)
+            size = variants_per_block(self.n_samples, max_bytes)
         if np.all(wanted[1:] >= wanted[:-1]):
             ends = np.unique(np.searchsorted(wanted, self._source.edges))
         else:
@@ -188,17 +189,6 @@ class Genotypes:
             total.update(part)
         return total.hexdigest()
 
-    @cached_property
-    def _sample_key(self) -> bytes | None:
-        return _key(self._samples)
-
-    @cached_property
-    def _subset(self) -> "SampleSubset":
-        from distgen.ops.subsetting import SampleSubset
-
-        assert self._samples is not None
-        return SampleSubset(self._samples, self._source.n_samples)
-
     def _source_variants(self, start: int, stop: int) -> Indices:
         span = slice(start, stop)
         return np.arange(*span.indices(self.n_variants)) if self._variants is None else self._variants[span]
@@ -210,7 +200,7 @@ class Genotypes:
             part = slice(cuts[chunk], cuts[chunk + 1])
             block, rows = self._source.read(wanted[part])
             if self._samples is not None:
-                self._subset.take(block, rows, out[part])
+                self._choice.subset.take(block, rows, out[part])
             elif len(block) == len(rows) == len(out):
                 return block
             else:
@@ -241,6 +231,24 @@ class Genotypes:
                 lambda share: [function(self.read(*span)) for span in share], shares, advance
             )
         return [result for part in parts for result in part]
+
+
+class _SampleChoice:
+    """What follows from a view's samples, and is shared by the views of its variants."""
+
+    def __init__(self, samples: Indices | None, n_samples: int) -> None:
+        self._samples, self._n_samples = samples, n_samples
+
+    @cached_property
+    def key(self) -> bytes | None:
+        return _key(self._samples)
+
+    @cached_property
+    def subset(self) -> "SampleSubset":
+        from distgen.ops.subsetting import SampleSubset
+
+        assert self._samples is not None
+        return SampleSubset(self._samples, self._n_samples)
 
 
 def _key(indices: Indices | None) -> bytes | None:

@@ -11,7 +11,7 @@ from distgen.ops.card import DEVICE, INTERPRETED, pinned, true_float32
 from distgen.ops.packed import Packed
 
 # The interpreter pays for each block, and the card for each register.
-_EXPANDED_VARIANTS, _EXPANDED_SAMPLES = (512, 256) if INTERPRETED else (8, 512)
+_EXPANDED_VARIANTS, _EXPANDED_SAMPLES = (2048, 256) if INTERPRETED else (8, 512)
 _VARIANTS, _BYTES = (512, 128) if INTERPRETED else (64, 32)
 _SCORED_VARIANTS, _SCORED_BYTES = (512, 128) if INTERPRETED else (32, 64)
 _BYTES_PER_SUM = 1024
