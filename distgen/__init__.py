@@ -3,7 +3,11 @@
 from importlib import import_module
 from typing import Any
 
+from distgen.caches import redirect_unwritable_caches
+
 __version__ = "0.1.0"
+
+redirect_unwritable_caches()
 
 # Loaded on first use, so that `distgen --help` does not wait for NumPy or PyTorch.
 _PUBLIC = {
