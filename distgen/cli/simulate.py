@@ -65,7 +65,9 @@ def simulate(
 ) -> None:
     """Make a synthetic cohort with traits, and write the truth beside it."""
     from distgen.data.simulation import CohortDesign, TraitDesign
+    from distgen.data.simulation.design import require_count
 
+    require_count("traits", traits, 1)
     made = distgen.simulate(
         out,
         samples=samples,

@@ -1,16 +1,15 @@
 """Real-valued inputs, such as expression, methylation or dosages."""
 
-import io
 import os
 from collections.abc import Sequence
 from functools import cached_property
-from zipfile import BadZipFile
 
 import numpy as np
 import pandas as pd
 import xxhash
 from numpy.typing import ArrayLike, NDArray
 
+from distgen.data.arrays import DAMAGED, open_arrays
 from distgen.data.genotypes.source import sample_index
 from distgen.data.samples import id_columns
 from distgen.data.tables import InputFile, Table, TableSource, as_text, examples
@@ -128,12 +127,11 @@ def _read_table(table: Table, na: Sequence[str]) -> Features:
 
 
 def _read_arrays(file: InputFile) -> Features:
-    with file.open() as stream:
-        try:
-            arrays = np.load(io.BytesIO(stream.read()), allow_pickle=False)
-            values, ids, names = arrays["values"].astype(np.float32), arrays["samples"], arrays["names"]
-        except (KeyError, ValueError, IndexError, EOFError, BadZipFile):
-            values = ids = names = np.empty(0)
+    try:
+        arrays = np.load(open_arrays(file), allow_pickle=False)
+        values, ids, names = arrays["values"].astype(np.float32), arrays["samples"], arrays["names"]
+    except DAMAGED:
+        values = ids = names = np.empty(0)
     if (
         not values.size
         or names.ndim != 1

@@ -8,6 +8,7 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from distgen.data.genotypes.source import sample_index
+from distgen.data.limits import require_shape
 from distgen.data.tables import Table
 from distgen.errors import DistgenError
 from distgen.runtime.files import File
@@ -29,6 +30,7 @@ class GctaFile:
         self._name = self._file.url
         self.samples = _read_ids(Table(stem + ".grm.id", "--grm"))
         self.n_samples = len(self.samples)
+        require_shape(f"{self.prefix}.grm.id", samples=self.n_samples)
         found = self._file.size()
         expected = 4 * triangle_size(self.n_samples)
         if found != expected:

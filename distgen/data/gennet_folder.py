@@ -5,6 +5,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property
 from glob import escape
+from math import prod
 from threading import Lock
 from typing import Any
 
@@ -22,6 +23,7 @@ from distgen.data.genotypes.source import (
     sample_index,
     variants_per_block,
 )
+from distgen.data.limits import require_shape
 from distgen.data.tables import Table, TableSource
 from distgen.data.topology import read_topology
 from distgen.data.topology.locating import column_names
@@ -63,6 +65,8 @@ class GenNetFolder(Source):
         self._lock, self._calls = Lock(), np.empty((0, 0), np.uint8)
         with self._matrix() as matrix:
             n_rows, self.n_variants = matrix.shape
+            require_shape(self._file, samples=n_rows, variants=self.n_variants)
+            self._require_written(matrix)
         self.subjects = cells = Cells(Table(folder + "/subjects.csv", "GENO"))
         cells.require_columns("patientid", "genotyperow")
         rows, ids = cells.load().integers("genotyperow"), cells.text("patientid")
@@ -190,6 +194,19 @@ class GenNetFolder(Source):
                     f"Cannot read {self._file}: {error}. It must be a whole HDF5 file, compressed with zlib or "
                     "not at all."
                 ) from None
+
+    def _require_written(self, matrix: Any) -> None:
+        """HDF5 gives zeros for what was never written, and zeros are genotypes."""
+        if matrix.chunks:
+            expected = prod(-(-size // step) for size, step in zip(matrix.shape, matrix.chunks, strict=True))
+            found, unit = matrix.id.get_num_chunks(), "chunks"
+        else:
+            expected, found, unit = matrix.nbytes, matrix.id.get_storage_size(), "bytes"
+        if found < expected:
+            raise DistgenError(
+                f"{self._file} holds {found:,} {unit}, and its matrix of {matrix.shape[0]:,} × {matrix.shape[1]:,} "
+                f"needs {expected:,}. Its writing was cut off: convert it again."
+            )
 
     def _with_families(self, families: pd.Series, ids: pd.Series) -> pd.DataFrame:
         cells = self.subjects

@@ -65,8 +65,8 @@ def is_withdrawn(iid: pa.Array) -> NDArray[np.bool_]:
 
 def loosely(iid: pa.Array) -> pa.Array:
     """IDs without what other programs do to them, to notice a mangled one. Never used to join."""
-    text = pc.ascii_ltrim(pc.utf8_lower(iid), "='\"0")
-    odd = pc.match_substring_regex(text, "[_.,+']")
+    text = pc.ascii_ltrim(pc.utf8_lower(pc.utf8_normalize(iid, "NFKD")), "='\"0")
+    odd = pc.match_substring_regex(text, "[_.,+' ]")
     if not pc.any(odd).as_py():
         return text
     return pc.replace_with_mask(text, odd, pa.array(map(_undo, text.filter(odd).to_pylist()), text.type))
@@ -79,7 +79,10 @@ def _undo(iid: str) -> str:
         return person.lstrip("0") if family in ("", person.lstrip("0")) else iid
     if re.fullmatch(r"\d(\.\d+)?e\+\d\d?", family):
         return f"{float(family):.0f}"
-    return re.sub(r",|\.0+$", "", family)
+    if re.fullmatch(r"\d{1,3}([.,' ]\d{3})+", family):
+        return re.sub(r"\D", "", family)
+    # A spreadsheet keeps no zero at the end of the decimals.
+    return re.sub(r",|\.0*$", "", re.sub(r"^(\d*\.\d*?)0+$", r"\1", family))
 
 
 def pair(fid: pa.Array, iid: pa.Array, separator: str = "\t") -> pa.Array:

@@ -9,6 +9,7 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from distgen.data.ids import People, find, has_families, is_withdrawn, loosely, pair
+from distgen.data.spreadsheets import DATE, ERROR, ROUNDED
 from distgen.data.tables import Table, examples
 from distgen.errors import DistgenError
 
@@ -71,15 +72,18 @@ class Join:
         if not len(rows) or not len(absent):
             return
         strays = self.iid.take(rows)
-        self._refuse_matching(
-            rows, r"^\d\.\d+E\+\d+$", "an ID that a spreadsheet has rounded. Save IDs as text"
-        )
+        self._refuse_spoiled(rows)
         if strict:
             self._refuse_matching(
                 rows, r"[,;|\t ]", "which is not one ID. Put one person on each line, alone"
             )
 
         loose_strays, loose_absent = loosely(strays), loosely(people.iid.take(absent))
+        if _keeps_fifteen_digits(self.iid):
+            loose_strays, loose_absent = (
+                pc.replace_substring_regex(ids, r"^(\d{15})\d+$", r"\1…")
+                for ids in (loose_strays, loose_absent)
+            )
         twin = find(loose_strays, loose_absent)
         if self.fid is not None and (twin >= 0).any():
             # The same IID in another family is another person, beyond doubt where IIDs are known to recur.
@@ -93,8 +97,23 @@ class Join:
             raise DistgenError(
                 f"{self._at(row)} has {self._ids(row)}, which names nobody but is very like the genotypes' "
                 f"'{people.fid[other]} {people.iid[other]}' (FID IID). If that is the person, spell the IDs "
-                "as the genotypes do (spreadsheets drop leading zeros). If not, delete the line."
+                "as the genotypes do (spreadsheets drop leading zeros, and digits past the 15th). If not, "
+                "delete the line."
             )
+
+    def _refuse_spoiled(self, rows: NDArray[np.intp]) -> None:
+        """Refuse an ID in a form that spreadsheets give, unless the genotypes' IDs have that form too."""
+        forms = {ROUNDED: "rounded", DATE: "made a date", ERROR: "replaced with an error"}
+        for theirs, ours in ((self.iid, self.people.iid), (self.fid, self.people.fid)):
+            for pattern, deed in forms.items() if theirs is not None else ():
+                first = pc.index(
+                    pc.match_substring_regex(theirs.take(rows), f"^(?:{pattern})$"), True
+                ).as_py()
+                if first >= 0 and not pc.any(pc.match_substring_regex(ours, f"^(?:{pattern})$")).as_py():
+                    raise DistgenError(
+                        f"{self._at(rows[first])} has {self._ids(rows[first])}, an ID that a spreadsheet has "
+                        f"{deed}. Restore it, and format the column as text."
+                    )
 
     def _refuse_matching(self, rows: NDArray[np.intp], pattern: str, fault: str) -> None:
         if (first := pc.index(pc.match_substring_regex(self.iid.take(rows), pattern), True).as_py()) >= 0:
@@ -105,3 +124,9 @@ class Join:
 
     def _ids(self, row: int) -> str:
         return examples([self.iid[row] if self.fid is None else f"{self.fid[row]} {self.iid[row]}"])
+
+
+def _keeps_fifteen_digits(iid: pa.Array) -> bool:
+    """Whether there are longer numbers, and all go on in zeros, as a spreadsheet's do."""
+    long, cut = (pc.match_substring_regex(iid, rf"^\d{{15}}{rest}+$").true_count for rest in (r"\d", "0"))
+    return 0 < long == cut

@@ -10,12 +10,13 @@ LIMITS = {
     "samples": 100_000_000,
     # An edge of a topology holds its input's number in 32 bits.
     "variants": 4_000_000_000,
-    "features": 100_000_000,
     "rows": 4_000_000_000,
     "columns": 1_000_000,
     "bytes on one line": 256 << 20,
     "layers": 100,
-    "nodes in a layer": 100_000_000,
+    "nodes in a layer": 10_000_000,
+    "channels": 1_000,
+    "knots": 512,
     "traits": 100_000,
     "populations": 10_000,
 }

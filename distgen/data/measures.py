@@ -1,17 +1,16 @@
 """Traits of several numbers a person: vectors, curves from a long table, and matrices."""
 
-import io
 import os
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
-from zipfile import BadZipFile
 
 import numpy as np
 import pandas as pd
 import xxhash
 from numpy.typing import NDArray
 
+from distgen.data.arrays import DAMAGED, open_arrays
 from distgen.data.covariates import matches
 from distgen.data.ids import People
 from distgen.data.samples import Rows, SampleTable
@@ -138,13 +137,9 @@ def read_matrices(
     file = None if isinstance(source, dict) else InputFile(str(source), "--pheno")
     name = file.name if file else "The --pheno arrays"
     try:
-        arrays: Any = source
-        if file:
-            with file.open() as stream:
-                content = io.BytesIO(stream.read())
-            arrays = np.load(content, allow_pickle=False)
+        arrays: Any = np.load(open_arrays(file), allow_pickle=False) if file else source
         values, ids = np.asarray(arrays["values"]).astype(np.float32), np.asarray(arrays["samples"])
-    except (KeyError, ValueError, TypeError, IndexError, EOFError, BadZipFile):
+    except DAMAGED:
         values = ids = np.empty(0, np.float32)
     if values.ndim != 3 or min(values.shape) < 2 or ids.shape not in ((len(values),), (len(values), 2)):
         raise DistgenError(

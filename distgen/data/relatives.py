@@ -102,7 +102,8 @@ def read_pairs(
     if not (value and find("iid1", "id1") and find("iid2", "id2")):
         raise DistgenError(
             f"{table.name} is no table of relatives: it begins with {examples(labels, 6) or 'nothing'}. Give KING's "
-            ".kin0 or .kin, or that of `plink2 --make-king-table`, whose first line names ID1, ID2 and Kinship."
+            ".kin0 or .kin, or that of `plink2 --make-king-table`, whose first line names ID1, ID2 and Kinship. "
+            "Delete any title above it."
         )
     cells = table.read([*sides[0], *sides[1], *value], header=True)
     column = Column(cells[value[0]], labels[value[0]], table.name, table.where)

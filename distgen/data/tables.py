@@ -5,10 +5,12 @@ import io
 import os
 import re
 import zlib
+from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from gzip import BadGzipFile
 from itertools import islice
+from lzma import LZMAError
 from pathlib import Path
 from typing import IO, Any, TypeAlias
 
@@ -17,11 +19,13 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 from fsspec.compression import compr
+from fsspec.spec import AbstractBufferedFile
 from fsspec.utils import infer_compression
+from numpy.typing import NDArray
 
 from distgen.data import delimited
+from distgen.data.limits import require_at_most, require_room
 from distgen.errors import DistgenError, MissingFileError, without_credentials
-from distgen.runtime import current_runtime
 from distgen.runtime.files import File
 
 TableSource: TypeAlias = str | os.PathLike[str] | pd.DataFrame | pd.Series | pd.Index
@@ -46,9 +50,16 @@ class InputFile:
                 yield io.BytesIO(self.content)
                 return
             file = File.at(self._location)
+            codec = infer_compression(re.sub(r"\.bgz$", ".gz", file.url))
+            if codec == "zip":
+                raise DistgenError(
+                    f"{self.name} is an archive. Unzip it, and give {self.option} one of its files."
+                )
             with file.open() as stream:
+                # Their `readline` takes no limit.
+                is_plain = not isinstance(stream, AbstractBufferedFile)
                 try:
-                    yield compr[infer_compression(file.url)](stream, mode="r")
+                    yield compr[codec](stream if is_plain else io.BufferedReader(stream), mode="r")
                 except BadGzipFile as error:  # It is an OSError, and no failure of the store.
                     raise EOFError(error) from None
         except MissingFileError:
@@ -60,7 +71,15 @@ class InputFile:
                 f"{self.name} is neither UTF-8 text nor a whole Parquet file. Save it as tab-separated text "
                 "or CSV, in UTF-8. If it is compressed, its name must end in .gz."
             ) from None
-        except (OSError, EOFError, ImportError, ValueError, zlib.error) as error:
+        except (
+            OSError,
+            EOFError,
+            ImportError,
+            ValueError,
+            zlib.error,
+            LZMAError,
+            pa.ArrowException,
+        ) as error:
             cause = without_credentials(getattr(error, "strerror", None) or str(error))
             raise DistgenError(
                 f"Cannot read {self.name}: {cause}. Check the file given to {self.option}."
@@ -106,6 +125,7 @@ class Table:
                 import pyarrow.parquet
 
                 self.has_header, self.head = True, [pyarrow.parquet.read_schema(stream).names]
+                require_at_most("columns", self.width, self.name)
                 return
             self._layout = delimited.find_layout(self.name, block)
             self.head = self._layout.head
@@ -131,11 +151,13 @@ class Table:
         if self._frame is not None:
             frame = self._frame.iloc[:, columns]
         else:
-            import pyarrow.parquet
-
+            names = [self.head[0][column] for column in columns]
+            if twice := [
+                name for name, count in Counter(self.head[0]).items() if count > 1 and name in names
+            ]:
+                raise DistgenError(f"{self.name} has several columns named {twice[0]!r}. Keep one.")
             with self._file.open() as stream:
-                stored = pyarrow.parquet.ParquetFile(stream).read([self.head[0][i] for i in columns])
-            frame = stored.to_pandas(ignore_metadata=True)
+                frame = read_parquet(stream, self.name, names).to_pandas(ignore_metadata=True)
         frame = frame.set_axis(columns, axis=1).set_axis(pd.RangeIndex(1, len(frame) + 1))
         return frame[frame.notna().any(axis=1)]
 
@@ -151,36 +173,29 @@ class Table:
     def _read_text(
         self, layout: delimited.Layout, columns: list[int], header: bool, repeating: Sequence[int]
     ) -> pd.DataFrame:
-        def parse(block: bytes) -> tuple[pa.Table, np.ndarray, int] | delimited.BadLineError:
-            try:
-                cells, lines, n_lines = delimited.parse(block, layout, columns)
-            except delimited.BadLineError as error:
-                return error
-            texts = [pc.utf8_trim(text, delimited.PADDING) for text in cells.columns]
-            filled = np.any([pc.binary_length(text).to_numpy() > 0 for text in texts], axis=0)
-            texts = [
-                text.dictionary_encode() if column in repeating else text
-                for column, text in zip(columns, texts, strict=True)
-            ]
-            return pa.table(texts, names=cells.column_names).filter(filled), lines[filled], n_lines
-
-        runtime, line = current_runtime(), layout.first_line
-        parts, lines = [], []
-        with self._file.open() as stream:
-            stream.read(layout.start)
-            blocks = delimited.blocks(stream)
-            while batch := list(islice(blocks, 4 * runtime.threads)):
-                for result in runtime.map(parse, batch) if len(batch) > 1 else map(parse, batch):
-                    if isinstance(result, delimited.BadLineError):
-                        raise DistgenError(f"{self.where(line + result.line)}, {result.fault}")
-                    parts.append(result[0])
-                    lines.append(line + result[1])
-                    line += result[2]
-        numbers = np.concatenate(lines)
+        try:
+            with self._file.open() as stream:
+                cells, numbers = delimited.read(stream, layout, columns, repeating)
+        except delimited.BadLineError as error:
+            raise DistgenError(f"{self.where(error.line)}, {error.fault}") from None
         skip = int(header and layout.first_line in numbers[:1])
-        return (
-            pa.concat_tables(parts).slice(skip).to_pandas().set_axis(columns, axis=1).set_axis(numbers[skip:])
-        )
+        return cells.slice(skip).to_pandas().set_axis(columns, axis=1).set_axis(numbers[skip:])
+
+
+def read_parquet(stream: IO[bytes], name: str, columns: Sequence[str] | None = None) -> pa.Table:
+    """These columns of the file `name`, or all, unless its metadata says that they cannot be held."""
+    import pyarrow.parquet
+
+    file = pyarrow.parquet.ParquetFile(stream)
+    groups = [file.metadata.row_group(number) for number in range(file.num_row_groups)]
+    rows = max(file.metadata.num_rows, sum(group.num_rows for group in groups))
+    wanted = None if columns is None else set(columns)
+    places = [i for i in range(len(file.schema)) if wanted is None or file.schema.column(i).path in wanted]
+    unpacked = sum(group.column(place).total_uncompressed_size for group in groups for place in places)
+    require_at_most("rows", rows, name)
+    # A run of equal values takes no room in the file.
+    require_room(max(unpacked, 8 * rows * len(places)), name)
+    return file.read(columns)
 
 
 def write_table(frame: pd.DataFrame, path: str | os.PathLike[str], *, delimiter: str = "\t") -> None:
@@ -205,6 +220,18 @@ def write_table(frame: pd.DataFrame, path: str | os.PathLike[str], *, delimiter:
 def as_text(column: pd.Series | pd.Index) -> pa.Array:
     """Any column as text without padding: "7" for 7.0, and "" for a missing value."""
     return pc.utf8_trim(_cast_to_text(column).fill_null(""), delimited.PADDING)
+
+
+def whole_numbers(text: pa.Array | pa.ChunkedArray) -> NDArray[Any]:
+    """7, 7.0, 1,250,000 and R's 1e+05 as numbers. NaN where digits may be lost: 12.000, or a spreadsheet's 1.23E+08."""
+    with suppress(pa.ArrowInvalid):
+        return text.cast(pa.int64()).to_numpy()
+    grouped = pc.match_substring_regex(text, r"^\d{1,3}(,\d{3})+$")
+    text = pc.if_else(grouped, pc.replace_substring(text, ",", ""), text)
+    every_digit = "|".join(rf"\d\.\d{{{power},}}E\+0{power}" for power in range(10))
+    exact = pc.match_substring_regex(text, rf"^[-+]?(\d+(\.00?|(\.\d+)?e\+\d\d)?|{every_digit})$")
+    numbers = pc.if_else(exact, text, None).cast(pa.float64()).to_numpy(zero_copy_only=False)
+    return np.where((numbers == np.floor(numbers)) & (np.abs(numbers) < 2**53), numbers, np.nan)
 
 
 def fingerprint(frame: pd.DataFrame) -> str:

@@ -15,6 +15,9 @@ from distgen.errors import DistgenError
 
 _CASE = re.compile(r"cases?|affected|yes|true|pos(itive)?|diseased?|sick|ill|patient|present")
 _CONTROL = re.compile(r"controls?|ctrl|unaffected|no|false|neg(ative)?|healthy|well|normal|absent")
+_NO_ANSWER = re.compile(
+    r"[-–—?]+|unknown|missing|n\.a\.?|(do not|don.t) know|prefer not to (answer|say)|refused"
+)
 
 
 @dataclass(frozen=True, eq=False)
@@ -107,6 +110,8 @@ def read_trait(
     if isinstance(cells, pd.Categorical):
         if quantitative:
             raise DistgenError(f"{column} holds categories, and --quantitative needs numbers. Leave it out.")
+        if case is None and not categorical:
+            _refuse_no_answer(column, cells)
         codes = np.where(cells.codes < 0, np.nan, cells.codes)
         return _classes(column, codes, list(cells.categories), case)
 
@@ -143,6 +148,17 @@ def _refuse_nearly_binary(column: Column, cells: NDArray[np.float64], seen: NDAr
             f"{column.at(int(is_odd.argmax()))} holds {cells[is_odd][0]:g}, and the trait otherwise looks "
             f"binary. Pass --na {','.join(map(_spelled, odd))} for what means missing, or --quantitative if "
             "these are all measurements."
+        )
+
+
+def _refuse_no_answer(column: Column, cells: pd.Categorical) -> None:
+    """A dash or "unknown" beside cases and controls would make a third class."""
+    odd = [level for level in cells.categories if _NO_ANSWER.fullmatch(level.lower())]
+    rest = [level.lower() for level in cells.categories if level not in odd]
+    if odd and len(rest) == 2 and any(map(_CASE.fullmatch, rest)) and any(map(_CONTROL.fullmatch, rest)):
+        raise DistgenError(
+            f"{column.at(int(cells.isin(odd).argmax()))} holds {examples(odd)}, and the trait otherwise looks "
+            f"binary. Name what means missing with --na, or pass --categorical {column.name} if these are classes."
         )
 
 

@@ -11,6 +11,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
+from distgen.data.spreadsheets import ERROR
 from distgen.data.tables import as_text, examples
 from distgen.errors import DistgenError
 
@@ -80,6 +81,11 @@ def interpret(
     words = words.set_categories(
         labels[~pd.to_numeric(labels, errors="coerce").isin(_codes(declared))].sort_values()
     )
+    if (errors := np.append(words.categories.str.fullmatch(ERROR), False)[words.codes]).any():
+        raise DistgenError(
+            f"{column.at(int(errors.argmax()))} holds {words[errors.argmax()]!r}, which is a spreadsheet's error. "
+            "Correct it, or write NA."
+        )
     if not categorical:
         _require_only_words(column, words)
     return words

@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 
 from distgen.data.cohort import Cohort
+from distgen.data.limits import require_at_most
 from distgen.data.tables import TableSource, without_credentials
 from distgen.data.topology import Topology, read_topology
 from distgen.errors import DistgenError, require_choice, require_whole
@@ -197,3 +198,4 @@ class GenNet(SparseEstimator):
         super()._check_options()
         require_choice("--activation", self.activation, ACTIVATIONS)
         require_whole("channels", self.channels, 1)
+        require_at_most("channels", self.channels, "--channels")

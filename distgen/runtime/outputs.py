@@ -1,6 +1,7 @@
 """Outputs that appear whole or not at all, on a disk or at a URL."""
 
 import os
+import shutil
 import tempfile
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
@@ -8,6 +9,8 @@ from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 from typing import Any
+
+from dask.utils import format_bytes
 
 from distgen.errors import DistgenError, StorageError
 from distgen.runtime.buckets import Upload
@@ -84,6 +87,11 @@ def open_large(path: Location, size: int) -> Iterator[Any]:
     """A stream with `write`, for about `size` bytes. If `path` is staged for a bucket, they go straight there."""
     remote = _remote.get(os.fspath(path))
     if remote is None or not remote.target.in_bucket:
+        if size > (free := shutil.disk_usage(Path(path).parent).free):
+            raise DistgenError(
+                f"{Path(path).name} needs {format_bytes(size)}, and its disk has {format_bytes(free)} free. Give "
+                "another --out, or make room."
+            )
         with Path(path).open("wb", buffering=1 << 20) as stream:
             yield stream
         return

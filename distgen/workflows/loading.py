@@ -3,7 +3,7 @@
 import distgen
 from distgen.errors import DistgenError
 from distgen.model.estimator import Estimator
-from distgen.model.saved import SavedModel
+from distgen.model.saved import SavedModel, damage_reported
 from distgen.runtime.outputs import Location
 
 # Each kind's public name, so that loading one imports no other.
@@ -33,7 +33,8 @@ def load(path: Location, *, training: Location | None = None) -> Estimator:
     if saved.kind not in _ESTIMATORS:
         raise DistgenError(f"{path} holds a {saved.kind!r} model, which this version lacks. Upgrade distgen.")
     estimator: type[Estimator] = getattr(distgen, _ESTIMATORS[saved.kind])
-    model = estimator.from_saved(saved, training=training)
+    with damage_reported(path):
+        model = estimator.from_saved(saved, training=training)
     if model.inputs_.pca:
         model.inputs_.pca.recall(path)
     return model

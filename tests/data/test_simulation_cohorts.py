@@ -189,7 +189,7 @@ def test_seeds_differ():
         (10, 10, {"family_size": 11}, "less than one family of 11"),
         (10, 10, {"populations": 11}, "--populations is 11, for 10 people"),
         (10, 10, {"gene_count": 11}, "every gene needs one"),
-        (10, 10**13, {}, "of memory"),
+        (10, 10**9, {"populations": 10_000}, "of memory"),
     ],
 )
 def test_impossible_cohorts_are_refused(samples, variants, design, message):

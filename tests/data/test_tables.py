@@ -1,11 +1,13 @@
 import csv
 import gzip
+import io
 import os
 import threading
 
 import fsspec
 import numpy as np
 import pandas as pd
+import pyarrow.parquet
 import pytest
 from numpy.testing import assert_array_equal
 
@@ -185,3 +187,15 @@ def test_long_table_is_written_whole(tmp_path):
     values = np.random.default_rng(0).normal(size=270_000)
     write_table(pd.DataFrame({"y": values}), tmp_path / "out.tsv")
     assert_array_equal(np.loadtxt(tmp_path / "out.tsv", skiprows=1), values)
+
+
+def test_only_the_chosen_columns_of_parquet_are_read(tmp_path):
+    frame = pd.DataFrame({"eid": ["a", "c"], "junk": ["word" * 50, "x"], "y": [4.5, 6]})
+    content = bytearray(frame.to_parquet())
+    junk = pyarrow.parquet.read_metadata(io.BytesIO(content)).row_group(0).column(1)
+    content[junk.dictionary_page_offset : junk.data_page_offset] = b"\xff" * (
+        junk.data_page_offset - junk.dictionary_page_offset
+    )
+    path = write(tmp_path, bytes(content))
+    assert_array_equal(Cohort(GENOTYPES, pheno=path, trait="y").trait.values, [4.5, NAN, 6])
+    assert "table.txt" in refusal(Cohort, GENOTYPES, pheno=path, trait="junk")

@@ -6,12 +6,12 @@ from typing import Self
 
 import numpy as np
 import pandas as pd
-import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import ArrayLike, NDArray
 
 from distgen.data.genotypes.chromosomes import spell
-from distgen.data.tables import Table, as_text, examples, plain_name
+from distgen.data.spreadsheets import ERROR, spoiled_symbols
+from distgen.data.tables import Table, as_text, examples, plain_name, whole_numbers
 from distgen.errors import DistgenError
 
 # NCBI's files name the human chromosomes by accession.
@@ -87,8 +87,21 @@ class Cells:
             text = pc.replace_substring_regex(text, r"^'([=@+-])", r"\1")
         names = pd.Series(text, dtype=str)
         if not blank:
-            self.require(names != "", column, "where a name is needed. Fill it in, or delete the line")
+            self.require_names(names, column)
         return names
+
+    def require_names(self, names: pd.Series, column: str) -> None:
+        """Refuse what stands in the place of a name. All such cells would otherwise be one gene or set."""
+        self.require(names != "", column, "where a name is needed. Fill it in, or delete the line")
+        if names.str.startswith("#").any():
+            fault = "which is a spreadsheet's error. Restore the name, or delete the line"
+            self.require(~names.str.fullmatch(ERROR), column, fault)
+
+    def require_symbols(self, names: pd.Series, column: str) -> None:
+        """`require_names` for genes."""
+        self.require_names(names.mask(names.isin([".", "NA"]), ""), column)
+        fault = "a name that a spreadsheet has made a date or a number. Restore the symbol"
+        self.require(~spoiled_symbols(names), column, fault)
 
     def codes(self, column: str, *, blank: bool = False) -> tuple[NDArray[np.intp], pd.Index]:
         """`pandas.factorize` of `text`, without spelling out every row."""
@@ -97,12 +110,8 @@ class Cells:
         return merged[codes], names
 
     def integers(self, column: str, *, least: int | None = 0) -> NDArray[np.int64]:
-        text = as_text(self._column(column))
-        try:
-            numbers = text.cast(pa.int64()).to_numpy()
-        except pa.ArrowInvalid:
-            numbers = _spelled_numbers(text)
-        whole = (np.abs(numbers) < 2**39) & (numbers == np.floor(numbers))
+        numbers = whole_numbers(as_text(self._column(column)))
+        whole = (numbers > -(2**39)) & (numbers < 2**39)
         self.require(whole, column, "which is no whole number. Write all its digits and nothing else")
         if least is not None:
             self.require(numbers >= least, column, f"which is below {least}. Correct it")
@@ -138,12 +147,3 @@ def spelled(chromosomes: pd.Series) -> pd.Series:
     return pd.Series(
         pd.Index([_REFSEQ.get(name[:9]) or spell(name) for name in names], dtype=str).take(codes)
     )
-
-
-def _spelled_numbers(text: pa.Array) -> NDArray[np.float64]:
-    """7.0, 1,250,000 and R's 1e+05 as numbers. NaN where digits may be lost: 12.000, or a spreadsheet's 1.23E+08."""
-    grouped = pc.match_substring_regex(text, r"^\d{1,3}(,\d{3})+$")
-    text = pc.if_else(grouped, pc.replace_substring(text, ",", ""), text)
-    every_digit = "|".join(rf"\d\.\d{{{power},}}E\+0{power}" for power in range(10))
-    exact = pc.match_substring_regex(text, rf"^[-+]?(\d+(\.00?|(\.\d+)?e\+\d\d)?|{every_digit})$")
-    return pc.if_else(exact, text, None).cast(pa.float64()).to_numpy(zero_copy_only=False)

@@ -10,7 +10,7 @@ import pandas as pd
 from distgen.data.annotations.annotated import read_annotated, read_vep_vcf
 from distgen.data.annotations.cells import Cells, spelled
 from distgen.data.annotations.gff import is_gff, read_gff
-from distgen.data.annotations.text import first_lines, tab_fields
+from distgen.data.annotations.text import NO_ROW, first_lines, tab_fields
 from distgen.data.builds import build_in
 from distgen.data.tables import InputFile, Table, TableSource, examples, plain_name
 from distgen.errors import DistgenError
@@ -24,8 +24,6 @@ SYMBOL = ("symbol", "genesymbol", "genename", "hgncsymbol", "mgisymbol", "extern
 _NAME = (*SYMBOL, "name", "geneid", "genestableid", "ensemblgeneid", "ensgene", "id")
 _BIOTYPE = ("biotype", "genebiotype", "genetype")
 _PLACE = ["chromosome", "start", "end", "name"]
-#: What a spreadsheet makes of MARCH1, SEPT2, DEC1 and OCT4.
-DATE = r"(?i)\d{1,2}-(mar|sep|dec|oct)(-\d+)?|(mar|sep|dec|oct)-\d\d|\d+[-/.]\d+[-/.]\d+( 00:00:00)?"
 
 
 @dataclass(frozen=True)
@@ -75,11 +73,11 @@ def read_gene_file(
     option = "--exons" if exons else "--genes"
     file = InputFile(source, option) if isinstance(source, str | os.PathLike) else None
     lines = first_lines(file) if file else []
-    comments = [line for line in lines if line.startswith(("#", "track ", "browser "))]
-    first = next((line for line in lines if line.strip() and line not in comments), "")
+    comments = [line.lstrip('"') for line in lines if re.match(NO_ROW, line)]
+    first = next((line for line in lines if line.strip() and not re.match(NO_ROW, line)), "")
     filename = file.name.rpartition("/")[2] if file else ""
     build = build_in("\n".join(comments)) or build_in(filename)
-    is_bed = bool(re.search(r"\.bed(\.gz)?$", filename.lower()))
+    is_bed = bool(re.search(r"\.bed(\.(txt|csv|tsv))?(\.b?gz)?$", filename.lower()))
 
     if file and is_gff(first):
         kind = "GFF3" if re.search(r"\t\w+=[^\t]*$", first) else "GTF"
@@ -141,11 +139,8 @@ def _regions(cells: Cells, from_zero: bool, column: str | None, biotypes: tuple[
         )
     names = cells.text(named[0], blank=True)
     for other in named[1:]:
-        names = names.where(~names.isin(["", "NA", "."]), cells.text(other, blank=True))
-    cells.require(~names.isin(["", "."]), named[0], "where a name is needed. Fill it in, or delete the line")
-    cells.require(
-        ~names.str.fullmatch(DATE), named[0], "a name that a spreadsheet has made a date. Restore the symbol"
-    )
+        names = names.where(~names.isin(["", "NA", ".", "#N/A"]), cells.text(other, blank=True))
+    cells.require_symbols(names, named[0])
     last = cells.find(*_END)
     start, end = cells.integers(cells.find(*_START, *_START_FROM_ZERO)), cells.integers(last)
     cells.require(

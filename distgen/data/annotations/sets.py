@@ -101,7 +101,10 @@ def _rows(source: TableSource | InputFile, option: str) -> tuple[str, Rows]:
 
 
 def _gmt(name: str, rows: Rows) -> pd.DataFrame:
-    remedy = "A GMT has a line for each set: its name, a description and its genes, with tabs between them."
+    remedy = (
+        "A GMT has a line for each set: its name, a description and its genes, with tabs between them. A table "
+        "begins with its header, with no title above it."
+    )
     for line, cells in rows.items():
         if len(cells) < 2 or not cells[0] or (len(cells) == 3 and " " in cells[2]):
             raise DistgenError(

@@ -10,8 +10,14 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from distgen.data import delimited
+from distgen.data.limits import require_room
 from distgen.data.tables import InputFile
 from distgen.errors import DistgenError
+
+#: How a comment or a genome browser's setting begins. A spreadsheet quotes one that holds a comma.
+NO_ROW = r'"?(#|track |browser )'
+# What Python's strings and lists take for each byte of a file of short cells.
+_BYTES_PER_BYTE = 12
 
 
 def first_lines(file: InputFile) -> list[str]:
@@ -25,10 +31,10 @@ def tab_fields(file: InputFile, names: list[str], what: str, *, having: str = ""
     """The leading fields of each line, in pieces indexed by line. Only lines that match `having` are split."""
     first = 1
     with file.open() as stream:
-        while block := stream.read(delimited.BLOCK_BYTES) + stream.readline():
+        while block := stream.read(delimited.BLOCK_BYTES) + delimited.rest_of_line(stream):
             block, sequences, _ = block.partition(b"##FASTA")
             lines = pc.utf8_trim(pa.array(_lines(block), pa.large_string()), delimited.PADDING[:2])
-            rows = np.flatnonzero(~matching(lines, r"^(#|$|track |browser )"))
+            rows = np.flatnonzero(~matching(lines, f"^($|{NO_ROW})"))
             if (short := pc.count_substring(lines.take(rows), "\t").to_numpy() < len(names) - 1).any():
                 raise DistgenError(
                     f"{file.name}, line {first + rows[short.argmax()]}, has fewer than the {len(names)} "
@@ -45,12 +51,15 @@ def tab_fields(file: InputFile, names: list[str], what: str, *, having: str = ""
 
 def ragged_rows(file: InputFile) -> dict[int, list[str]]:
     """The cells of each line that has any, by line, without the empty ones that pad it."""
+    every_line, size = [], 0
     with file.open() as stream:
-        numbered = enumerate(_lines(stream.read()), 1)
+        for block in delimited.blocks(stream):
+            require_room(_BYTES_PER_BYTE * (size := size + len(block)), file.name)
+            every_line += _lines(block)
     lines = {
         number: line
-        for number, line in numbered
-        if line.strip(delimited.PADDING + ",;\x1a") and not line.startswith(("# ", "##"))
+        for number, line in enumerate(every_line, 1)
+        if line.strip(delimited.PADDING + ",;\x1a") and not line.startswith(("# ", "##", "sep="))
     }
     # Names hold commas and spaces, so those separate only where most lines have nothing better.
     delimiter = next(

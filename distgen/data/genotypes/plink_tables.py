@@ -1,14 +1,18 @@
 """Reading a .fam and a .bim."""
 
+import codecs
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
-from pyarrow import csv
 
+from distgen.data import delimited
 from distgen.data.genotypes.source import Indices, numbered_traits, sample_index
+from distgen.data.limits import LIMITS, require_at_most
+from distgen.data.tables import InputFile, whole_numbers
 from distgen.errors import DistgenError
 from distgen.runtime.files import File
 
@@ -18,7 +22,8 @@ _BIM = "A .bim has no header, and a line per variant with chromosome, ID, centim
 
 def read_fam(file: File) -> tuple[pd.MultiIndex, pd.DataFrame]:
     """The samples, and the sixth and later columns as text."""
-    table = _Table.read(file, _FAM, range(5, 1 << 20))
+    table = _Table.read(file, _FAM, range(5, LIMITS["columns"] + 1))
+    require_at_most("samples", len(table.lines), file)
     families, people = table.column(0), table.column(1)
     # A header would move everybody on by one, often within the size of the .bed. It has a word for a sex.
     coded = pc.match_substring_regex(
@@ -26,6 +31,8 @@ def read_fam(file: File) -> tuple[pd.MultiIndex, pd.DataFrame]:
     ).to_numpy()
     if people[0].as_py().upper() == "IID" or (not coded[0] and coded[1:].all()):
         raise table.fault(0, "this is a header")
+    if (row := pc.index(families, "#").as_py()) >= 0:
+        raise table.fault(row, "this is a comment")
     # A space in every ID of a tabbed file would turn the sex into the trait.
     cells = table.first_line.split("\t")
     spaced = [cell for cell in cells[:4] if " " in cell.strip()]
@@ -43,7 +50,8 @@ def read_sexes(file: File) -> pd.Series:
 
 def read_bim(file: File) -> pa.Table:
     """The variants, with chromosomes as written."""
-    table = _Table.read(file, _BIM, range(6, 7))
+    # R puts quotes around text unless told not to, and "X" would pass for an autosome.
+    table = _Table.read(file, _BIM, range(6, 7), columns=[0, 1, 3, 4, 5], quoted=True)
     columns = {"chromosome": table.column(0), "position": _positions(table), "id": table.column(1)}
     return pa.table(columns | {"ref": table.column(5), "alt": table.column(4)})
 
@@ -54,67 +62,67 @@ class _Table:
 
     file: File
     layout: str
-    rows: pa.ChunkedArray
+    cells: pa.Table
     #: The line of the file that each row came from.
     lines: Indices
     width: int
     first_line: str
 
     @classmethod
-    def read(cls, file: File, layout: str, widths: range) -> "_Table":
-        text = pc.ascii_trim_whitespace(_read_lines(file, layout))
-        filled = pc.binary_length(text).to_numpy() > 0
-        if not filled.any():
+    def read(
+        cls, file: File, layout: str, widths: range, *, columns: Sequence[int] = (), quoted: bool = False
+    ) -> "_Table":
+        """Read these columns, or all, of a file that has one of these `widths`."""
+        source = InputFile(file, "GENO")
+        with source.open() as stream:
+            block = next(delimited.blocks(stream), b"")
+        start = len(codecs.BOM_UTF8) * block.startswith(codecs.BOM_UTF8)
+        head = dict(enumerate(block[start:].splitlines()[: 10 * delimited.HEAD_LINES], 1))
+        found = {number: len(line.split()) for number, line in head.items() if line.strip()}
+        if not found:
             raise DistgenError(f"{file} is empty. {layout}.")
-        rows = pc.ascii_split_whitespace(text if filled.all() else text.filter(filled))
-        found = pc.list_value_length(rows).to_numpy()
-        lines, width = np.flatnonzero(filled) + 1, int(np.bincount(found).argmax())
-        table = cls(file, layout, rows, lines, width, text[int(lines[0]) - 1].as_py())
-        if table.width not in widths:
-            raise table.fault(int((found == table.width).argmax()), f"it has {_columns(table.width)}")
-        if (found != table.width).any():
-            row = int((found != table.width).argmax())
-            raise table.fault(row, f"it has {_columns(found[row])}, and most lines have {table.width}")
-        return table
+        not_text = DistgenError(f"{file} is not plain UTF-8 text. Save it as that. {layout}.")
+        if b"\0" in block:
+            raise not_text
+        width = int(np.bincount(list(found.values())).argmax())
+        if width not in widths:
+            line = next(number for number in found if found[number] == width)
+            raise _fault(file, layout, line, f"it has {delimited.in_words(width)}")
+        shape = delimited.Layout(str(file), delimited.BLANKS, [[""] * width], start, 1, quoted)
+        with source.open() as stream:
+            try:
+                cells, lines = delimited.read(stream, shape, columns or range(width))
+            except pa.ArrowInvalid:
+                raise not_text from None
+            except delimited.BadLineError as error:
+                cause = "it opens a quote"
+                if error.columns:
+                    cause = f"it has {delimited.in_words(error.columns)}, and most lines have {width}"
+                raise _fault(file, layout, error.line, cause) from None
+        if not len(lines):
+            raise DistgenError(f"{file} is empty. {layout}.")
+        return cls(file, layout, cells, lines, width, head[min(found)].decode(errors="replace").strip())
 
     def column(self, index: int) -> pa.ChunkedArray:
-        return pc.list_element(self.rows, index)
+        return self.cells[str(index)]
 
     def fault(self, row: int, cause: str) -> DistgenError:
-        return DistgenError(
-            f"{self.file}, line {self.lines[row]}: {cause}. {self.layout}, divided by tabs or spaces. "
-            "Correct the line, or write the fileset again with PLINK."
-        )
+        return _fault(self.file, self.layout, self.lines[row], cause)
 
 
-def _columns(count: int) -> str:
-    return "1 column" if count == 1 else f"{count} columns"
+def _fault(file: File, layout: str, line: int, cause: str) -> DistgenError:
+    return DistgenError(
+        f"{file}, line {line}: {cause}. {layout}, divided by tabs or spaces. Correct the line, or write the "
+        "fileset again with PLINK."
+    )
 
 
-def _read_lines(file: File, layout: str) -> pa.ChunkedArray:
-    if file.size() == 0:
-        return pa.chunked_array([], pa.string())
-    try:
-        with file.open() as stream:
-            return csv.read_csv(
-                stream,
-                csv.ReadOptions(column_names=["line"], block_size=8 << 20, use_threads=False),
-                csv.ParseOptions(delimiter="\x1f", quote_char=False, ignore_empty_lines=False),
-                csv.ConvertOptions(column_types={"line": pa.string()}),
-            )["line"]
-    except pa.ArrowInvalid:
-        raise DistgenError(f"{file} is not plain UTF-8 text. Save it as that. {layout}.") from None
-
-
-def _positions(table: _Table) -> pa.ChunkedArray:
+def _positions(table: _Table) -> pa.Array:
     text = table.column(3)
-    try:
-        return text.cast(pa.int64())
-    except pa.ArrowInvalid:
-        # R writes 100000 as 1e+05.
-        numbers = pd.to_numeric(text.to_pandas(), errors="coerce").astype(float)
-    whole = ((numbers == numbers.round()) & (numbers.abs() < 2**53)).to_numpy()
-    if not whole.all():
-        row = int(whole.argmin())
-        raise table.fault(row, f"the position {text[row].as_py()!r} is not a whole number")
-    return pa.chunked_array([numbers.to_numpy(np.int64)])
+    numbers = whole_numbers(text)
+    if numbers.dtype.kind == "f" and np.isnan(numbers).any():
+        row = int(np.isnan(numbers).argmax())
+        raise table.fault(
+            row, f"the position {text[row].as_py()!r} is not a whole number with all its digits"
+        )
+    return pa.array(numbers.astype(np.int64, copy=False))

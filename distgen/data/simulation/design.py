@@ -7,7 +7,15 @@ from numbers import Integral
 
 import numpy as np
 
+from distgen.data.limits import require_at_most
 from distgen.errors import DistgenError
+
+# Which limit holds for each count.
+_COUNTED = {
+    **dict.fromkeys(("samples", "family_size"), "samples"),
+    **dict.fromkeys(("variants", "causal_count", "gene_count", "causal_genes"), "variants"),
+    **{name: name for name in ("traits", "populations")},
+}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -119,6 +127,8 @@ class Stream(IntEnum):
 def require_count(name: str, value: object, least: int) -> None:
     if not isinstance(value, Integral) or int(value) < least:
         raise DistgenError(f"{_option(name)} must be a whole number of at least {least}, not {value}.")
+    if name in _COUNTED:
+        require_at_most(_COUNTED[name], int(value), _option(name))
 
 
 def _require_between(name: str, value: float, low: float, high: float) -> None:

@@ -6,6 +6,7 @@ from graphlib import CycleError, TopologicalSorter
 
 import pandas as pd
 
+from distgen.data.limits import require_at_most
 from distgen.data.topology.graph import Layer
 from distgen.errors import DistgenError
 
@@ -28,6 +29,7 @@ class Hierarchy:
                 f"{origin} has a cycle: {' → '.join(error.args[1])}. No node can be its own ancestor, so "
                 "delete one of these links."
             ) from None
+        require_at_most("layers", max(self.depths.values(), default=0), origin)
 
     def layers(self, bottom: Sequence[str], name: str, *, levels: int | None = None) -> list[Layer]:
         """Layers above the nodes `bottom`, one for each of the top `levels` of the hierarchy.

@@ -1,13 +1,14 @@
 """GenNet's .npz masks: one SciPy sparse matrix for each layer, with the layer below in its rows."""
 
-import io
 from collections.abc import Sequence
 from glob import has_magic
-from zipfile import BadZipFile
 
 import numpy as np
 import pandas as pd
 
+from distgen.data.arrays import DAMAGED, open_arrays
+from distgen.data.limits import require_at_most, require_shape
+from distgen.data.tables import InputFile
 from distgen.data.topology.graph import Layer, Topology
 from distgen.data.topology.locating import column_names
 from distgen.errors import DistgenError
@@ -23,13 +24,17 @@ def read_masks(locations: Sequence[Location]) -> Topology:
     for pattern in map(File.at, locations):
         matches = []
         for file in (has_magic(pattern.url) and not pattern.exists() and pattern.glob()) or [pattern]:
-            with file.open() as stream:
-                try:
-                    matches.append((file, scipy.sparse.load_npz(io.BytesIO(stream.read())).tocoo()))
-                except (ValueError, KeyError, EOFError, BadZipFile, TypeError):
-                    raise DistgenError(
-                        f"{file} is no mask. Write it with scipy.sparse.save_npz, or move it away."
-                    ) from None
+            try:
+                mask = scipy.sparse.load_npz(open_arrays(InputFile(file, "--topology")))
+            except DAMAGED:
+                raise DistgenError(
+                    f"{file} is no mask. Write it with scipy.sparse.save_npz, or move it away."
+                ) from None
+            if mask.ndim != 2 or not mask.nnz:
+                raise DistgenError(f"{file} is a mask without an edge. Give a matrix of inputs × nodes.")
+            require_shape(file, variants=mask.shape[0])
+            require_at_most("nodes in a layer", mask.shape[1], file)
+            matches.append((file, mask.tocoo()))
         masks += sorted(matches, key=lambda match: match[1].shape, reverse=True)
     layers: list[Layer] = []
     for level, (file, mask) in enumerate(masks, 1):

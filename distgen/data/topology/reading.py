@@ -13,6 +13,7 @@ from distgen.data.annotations.cells import Cells, first_rows, spelled
 from distgen.data.builds import spell_build
 from distgen.data.genotypes.chromosomes import respell
 from distgen.data.genotypes.source import Indices
+from distgen.data.limits import require_at_most
 from distgen.data.tables import Table, TableSource, examples
 from distgen.data.topology.graph import Layer, Topology
 from distgen.data.topology.hierarchy import Hierarchy
@@ -58,6 +59,7 @@ def read_topology(source: TableSource | Topology | Sequence[str | os.PathLike[st
 def _read_paths(cells: Cells) -> tuple[pd.DataFrame, list[Layer]]:
     found = [re.fullmatch(r"layer(\d+)(node|name)", name) for name in cells.header]
     depth = max(int(match[1]) for match in found if match)
+    require_at_most("layers", depth, cells.name)
     for level in range(max(depth, 1) + 1):
         if not cells.find(f"layer{level}node", f"layer{level}name"):
             raise DistgenError(
@@ -70,6 +72,8 @@ def _read_paths(cells: Cells) -> tuple[pd.DataFrame, list[Layer]]:
         kind = _stated(cells, f"layer{level}kind") or _default_name(level)
         codes, firsts = _number(cells, number, name)
         names = cells.take(firsts).text(name) if name else kind + "_" + cells.take(firsts).text(number)
+        if name and kind == "gene":
+            cells.take(firsts).require_symbols(names, name)
         layers.append(Layer.of(kind, pd.DataFrame({"name": unique_names(names)}), below, codes))
         below = codes
     return inputs, _named_apart(layers)
@@ -80,6 +84,7 @@ def _read_edges(cells: Cells) -> tuple[pd.DataFrame, list[Layer]]:
     if not cells.find("layer"):
         return _read_graph(cells, source, target)
     codes, labels = cells.codes("layer")
+    require_at_most("layers", len(labels), cells.name)
     numbered = labels.str.fullmatch(r"\d+").all()
     layers: list[Layer] = []
     for code in np.argsort(labels.map(int)) if numbered else range(len(labels)):
@@ -93,6 +98,8 @@ def _read_edges(cells: Cells) -> tuple[pd.DataFrame, list[Layer]]:
             below, inputs = _inputs(rows, rows.find("column"), source)
         above, names = rows.codes(target)
         kind = _stated(rows, "kind") or (_default_name(len(layers) + 1) if numbered else labels[code])
+        if kind == "gene":
+            _require_symbols(rows, target, above)
         layers.append(Layer.of(kind, pd.DataFrame({"name": names}), below, above))
     return inputs, _named_apart(layers)
 
@@ -104,8 +111,14 @@ def _read_graph(cells: Cells, source: str, target: str) -> tuple[pd.DataFrame, l
     hierarchy = Hierarchy(upper.text(source), upper.text(target), cells.name)
     below, inputs = _inputs(lowest, lowest.find("column"), source)
     above, names = lowest.codes(target)
+    _require_symbols(lowest, target, above)
     genes = Layer.of("gene", pd.DataFrame({"name": names}), below, above)
     return inputs, [genes, *hierarchy.layers(list(names), "layer")]
+
+
+def _require_symbols(cells: Cells, column: str, codes: Indices) -> None:
+    firsts = cells.take(first_rows(codes))
+    firsts.require_symbols(firsts.text(column), column)
 
 
 def _inputs(cells: Cells, number: str, name: str) -> tuple[Indices, pd.DataFrame]:

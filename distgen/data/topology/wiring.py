@@ -7,9 +7,10 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from distgen.data.annotations.genes import DATE, GeneFile
+from distgen.data.annotations.genes import GeneFile
 from distgen.data.annotations.sets import GeneSets
 from distgen.data.genotypes.source import Indices
+from distgen.data.spreadsheets import spoiled_symbols
 from distgen.data.tables import examples
 from distgen.data.topology.graph import Layer, Topology, is_pass_through
 from distgen.data.topology.hierarchy import Hierarchy
@@ -257,12 +258,12 @@ class Wiring:
                 "is a description. Add a column after the name, with any text."
             )
         unknown = genes[~genes.isin(self._genes)]
-        dates = unknown[unknown.str.fullmatch(DATE)]
+        dates = genes[spoiled_symbols(genes.to_series()) & ~genes.isin(self._genes)]
         if len(unknown):
             self.notes.append(
                 f"{len(unknown):,} of the {len(genes):,} genes of {file.name} are not in {self._genes_from} "
                 f"({examples(unknown)})."
-                + f" A spreadsheet has made dates of some: {examples(dates)}."
+                + f" A spreadsheet has made dates or numbers of some: {examples(dates)}."
                 * bool(len(dates))
             )
 
