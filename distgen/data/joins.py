@@ -104,8 +104,9 @@ class Join:
     def _refuse_spoiled(self, rows: NDArray[np.intp]) -> None:
         """Refuse an ID in a form that spreadsheets give, unless the genotypes' IDs have that form too."""
         forms = {ROUNDED: "rounded", DATE: "made a date", ERROR: "replaced with an error"}
-        for theirs, ours in ((self.iid, self.people.iid), (self.fid, self.people.fid)):
-            for pattern, deed in forms.items() if theirs is not None else ():
+        families = [] if self.fid is None else [(self.fid, self.people.fid)]
+        for theirs, ours in [(self.iid, self.people.iid), *families]:
+            for pattern, deed in forms.items():
                 first = pc.index(
                     pc.match_substring_regex(theirs.take(rows), f"^(?:{pattern})$"), True
                 ).as_py()

@@ -22,6 +22,8 @@ LIMITS = {
 }
 # The least that the table of samples or of variants takes for each.
 _BYTES_EACH = 40
+# Under a budget smaller than this, it is the job that should say how much it needs.
+_NEGLIGIBLE_BYTES = 1 << 20
 
 
 def require_at_most(what: str, count: int, source: object) -> None:
@@ -35,9 +37,9 @@ def require_at_most(what: str, count: int, source: object) -> None:
 
 def require_room(size: float, source: object) -> None:
     """Refuse to hold `size` bytes of `source`, if the memory budget is smaller."""
-    current_runtime().require_memory(
-        size, f"Reading {source}", "Raise --memory, or check that it is the right file, and undamaged."
-    )
+    if size > _NEGLIGIBLE_BYTES:
+        remedy = "Raise --memory, or check that it is the right file, and undamaged."
+        current_runtime().require_memory(size, f"Reading {source}", remedy)
 
 
 def require_shape(source: object, *, samples: int = 0, variants: int = 0) -> None:

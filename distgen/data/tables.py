@@ -56,10 +56,10 @@ class InputFile:
                     f"{self.name} is an archive. Unzip it, and give {self.option} one of its files."
                 )
             with file.open() as stream:
-                # Their `readline` takes no limit.
-                is_plain = not isinstance(stream, AbstractBufferedFile)
+                # The `readline` of fsspec's own files takes no limit.
+                lines = io.BufferedReader(stream) if isinstance(stream, AbstractBufferedFile) else stream
                 try:
-                    yield compr[codec](stream if is_plain else io.BufferedReader(stream), mode="r")
+                    yield compr[codec](lines, mode="r")
                 except BadGzipFile as error:  # It is an OSError, and no failure of the store.
                     raise EOFError(error) from None
         except MissingFileError:
