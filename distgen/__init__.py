@@ -39,6 +39,7 @@ _PUBLIC = {
     "run_prediction": "distgen.workflows.predicting",
     "scan": "distgen.workflows.scanning",
     "simulate": "distgen.workflows.simulating",
+    "tune": "distgen.workflows.tuning",
     "write_kernel": "distgen.workflows.kernel",
     "write_pca": "distgen.workflows.ancestry",
     "write_projection": "distgen.workflows.ancestry",

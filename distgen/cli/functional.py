@@ -9,6 +9,7 @@ from distgen.cli.networks import NetworkRun, TrainingOptions
 from distgen.cli.options import DesignOptions, DryRun, Filters, Geno, Group, Time, TraitOptions, option
 from distgen.cli.printing import print_plan, print_run
 from distgen.cli.running import fit_or_plan, split_of
+from distgen.cli.tuning import Folds
 from distgen.errors import DistgenError
 
 _Several = list[str] | None
@@ -41,6 +42,7 @@ def fnn(
     *,
     geno: Geno,
     run: NetworkRun,
+    folds: Folds,
     regions: RegionOptions,
     scan: Annotated[bool, option("Variants", None, "Fit each gene of --genes on its own.", "--scan")] = False,
     biotype: Annotated[_Several, option("Variants", "NAMES", "Scan only such genes: protein_coding.")] = None,
@@ -69,6 +71,8 @@ def fnn(
 
     if biotype and not scan:
         raise DistgenError("--biotype chooses the genes of a scan. Add --scan, or leave it out.")
+    if scan and folds != Folds():
+        raise DistgenError("A scan scores every gene on one test set. Leave out --cv and --grid, or --scan.")
     cohort = distgen.Cohort(geno, time=time, **vars(trait), **vars(design), **vars(filters))
     own = {
         "basis": basis,
@@ -81,7 +85,7 @@ def fnn(
     model = distgen.FNN(**vars(regions), **vars(dense), **own, seed=run.seed)
     biotypes = tuple(names_in(biotype))
     if not scan:
-        fit_or_plan(model, model.narrow(cohort), run, dry_run=dry_run)
+        fit_or_plan(model, cohort if folds.grid else model.narrow(cohort), run, folds, dry_run=dry_run)
     elif dry_run:
         print_plan(distgen.plan_scan(model, cohort, biotypes=biotypes, **split_of(run)))
     else:
@@ -94,6 +98,7 @@ def nn(
     *,
     geno: Geno,
     run: NetworkRun,
+    folds: Folds,
     regions: RegionOptions,
     dense: DenseOptions,
     weight_decay: Annotated[
@@ -108,4 +113,4 @@ def nn(
     """Fit a plain neural network to regions or genes: the baseline for `fnn`."""
     cohort = distgen.Cohort(geno, time=time, **vars(trait), **vars(design), **vars(filters))
     model = distgen.NN(**vars(regions), **vars(dense), weight_decay=weight_decay, seed=run.seed)
-    fit_or_plan(model, model.narrow(cohort), run, dry_run=dry_run)
+    fit_or_plan(model, cohort if folds.grid else model.narrow(cohort), run, folds, dry_run=dry_run)

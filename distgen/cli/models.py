@@ -25,6 +25,7 @@ from distgen.cli.options import (
 )
 from distgen.cli.printing import print_run
 from distgen.cli.running import fit_or_plan
+from distgen.cli.tuning import Folds
 from distgen.errors import DistgenError
 
 
@@ -33,6 +34,7 @@ def knn(
     geno: OptionalGeno = None,
     grm: Grm = None,
     run: RunOptions,
+    folds: Folds,
     dry_run: DryRun = False,
     degree: Annotated[int, option("Model", "1|2|3", "The highest power of the kernel. 1 is GBLUP.")] = 2,
     method: Annotated[
@@ -66,7 +68,7 @@ def knn(
         max_iterations=max_iterations,
         seed=run.seed,
     )
-    fit_or_plan(model, cohort, run, dry_run=dry_run)
+    fit_or_plan(model, cohort, run, folds, dry_run=dry_run)
 
 
 def predict(

@@ -16,6 +16,7 @@ from distgen.cli.options import (
     option,
 )
 from distgen.cli.running import fit_or_plan
+from distgen.cli.tuning import Folds
 
 
 @dataclass
@@ -56,6 +57,7 @@ def gennet(
         str | None, option(None, "FILE", "From `distgen topology`. A GenNet folder has its own.")
     ] = None,
     run: NetworkRun,
+    folds: Folds,
     channels: Annotated[int, option("Model", "N", "Outputs of each node. Two can multiply variants.")] = 2,
     activation: Annotated[str, option("Model", "tanh|relu|prelu", "Of every node.")] = "tanh",
     rewire: Annotated[bool, option("Model", None, "Shuffle the wiring, as a control.", "--rewire")] = False,
@@ -69,7 +71,7 @@ def gennet(
     """Fit a sparse network of genes and pathways: predictions, and the importance of each node."""
     shape = {"channels": channels, "activation": activation, "rewire": rewire}
     model = distgen.GenNet(topology, **shape, **vars(sparse), **vars(training), seed=run.seed)
-    fit_or_plan(model, _cohort(geno, features, trait, design, filters), run, dry_run=dry_run)
+    fit_or_plan(model, _cohort(geno, features, trait, design, filters), run, folds, dry_run=dry_run)
 
 
 def lasso(
@@ -77,6 +79,7 @@ def lasso(
     geno: OptionalGeno = None,
     features: Features = None,
     run: NetworkRun,
+    folds: Folds,
     sparse: SparseOptions,
     training: TrainingOptions,
     trait: TraitOptions,
@@ -86,7 +89,7 @@ def lasso(
 ) -> None:
     """Fit linear or logistic regression with an L1 penalty: the baseline for `gennet`."""
     model = distgen.Lasso(**vars(sparse), **vars(training), seed=run.seed)
-    fit_or_plan(model, _cohort(geno, features, trait, design, filters), run, dry_run=dry_run)
+    fit_or_plan(model, _cohort(geno, features, trait, design, filters), run, folds, dry_run=dry_run)
 
 
 def _cohort(geno: list[str] | None, features: str | None, *groups: Group) -> Any:

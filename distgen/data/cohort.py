@@ -110,6 +110,7 @@ class Cohort:
         source = genotypes if isinstance(genotypes, Genotypes | None) else open_genotypes(genotypes)
         self.notes = source.notes if source else ()
         self._split_notes: list[str] = []
+        self._pairs = np.empty((2, 0), np.int64)
         tables: dict[str, Any] = {"pheno": pheno, "trait": trait, "covar": covar, "covar_name": covar_name}
         if source and isinstance(folder := source.source, GenNetFolder):
             tables = folder.phenotypes(pheno, trait, sources_in(covar), names_in(covar_name))
@@ -337,8 +338,15 @@ class Cohort:
             record for record in self._records if record["role"] not in roles and record not in dealer.records
         ]
         self._records = earlier + dealer.records
-        self._split_notes = dealer.notes
+        self._split_notes, self._pairs = dealer.notes, dealer.pairs
         return sets
+
+    @property
+    def related_pairs(self) -> NDArray[np.int64]:
+        """The rows (2 × pairs) of the relatives that the last `assign` found, also in a subset."""
+        rows = np.full(len(self._everyone), -1)
+        rows[self._rows] = np.arange(len(self))
+        return rows[self._pairs][:, (rows[self._pairs] >= 0).all(axis=0)]
 
     def split(
         self, *, test: float = 0.2, validation: float | None = None, seed: int = 0, **options: Any

@@ -26,6 +26,7 @@ class Dealer:
         trait: What to stratify by.
 
     Attributes:
+        pairs: The places (2 × pairs) of the relatives that were found.
         records: The tables that were read.
         notes: Sentences for the user on what relatives changed.
     """
@@ -34,7 +35,7 @@ class Dealer:
         self, people: People, rows: NDArray[np.int64], eligible: NDArray[np.bool_], trait: Trait | None
     ) -> None:
         self._people, self._rows, self._eligible, self._trait = people, rows, eligible, trait
-        self._related = np.zeros(len(people), bool)
+        self.pairs = np.empty((2, 0), np.int64)
         self.records: list[dict[str, Any]] = []
         self.notes: list[str] = []
 
@@ -59,16 +60,16 @@ class Dealer:
                         "Finding relatives needs genotypes. Give --relatives a table of kinship."
                     )
                 found = related_pairs(calls.select(samples=self._eligible), kinship)
-                self._related[rows[found[["first", "second"]].to_numpy()]] = True
+                pairs = rows[found[["first", "second"]].to_numpy().T]
             else:
                 pairs, record = read_pairs(source, self._people, kinship)
-                self._related[pairs[:, np.isin(pairs, rows).all(axis=0)]] = True
                 self.records.append(record)
+            self.pairs = np.hstack([self.pairs, pairs[:, np.isin(pairs, rows).all(axis=0)]])
 
     def deal(
         self, *, test: float, validation: float, split: TableSource | None, balance: bool, seed: int
     ) -> NDArray[np.str_]:
-        trait, eligible, related = self._trait, self._eligible, self._related[self._rows]
+        trait, eligible, related = self._trait, self._eligible, np.isin(self._rows, self.pairs)
         values = trait.values if trait else np.zeros(len(eligible))
         sets = np.full(len(eligible), "", np.array(SETS).dtype)
         if balance and not (trait and trait.levels):

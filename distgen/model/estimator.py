@@ -9,6 +9,7 @@ from typing import Any, ClassVar, Self
 import numpy as np
 import pandas as pd
 from sklearn.base import BaseEstimator
+from sklearn.exceptions import NotFittedError
 
 from distgen.data.cohort import Cohort
 from distgen.errors import DistgenError
@@ -22,6 +23,10 @@ from distgen.runtime.plan import Step
 
 #: How the name of every file in a folder of checkpoints ends.
 CHECKPOINT_SUFFIX = ".checkpoint.safetensors"
+
+
+class _NotFitted(DistgenError, NotFittedError):
+    """The kind that dask-ml expects, when it looks through the attributes of a model that it is about to fit."""
 
 
 @dataclass(frozen=True)
@@ -172,7 +177,7 @@ class Estimator(BaseEstimator, ABC):
 
     def _require_fitted(self) -> None:
         if not hasattr(self, "summary_"):
-            raise DistgenError(f"This {type(self).__name__} is not fitted. Call fit() first.")
+            raise _NotFitted(f"This {type(self).__name__} is not fitted. Call fit() first.")
 
     @abstractmethod
     def _fit(self, training: Cohort) -> None:

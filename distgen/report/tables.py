@@ -252,9 +252,12 @@ def scan_section(summary: Summary) -> Section:
 
 def sections(summary: Summary) -> dict[str, Section]:
     """All that the summary has something for, in the order in which it is shown."""
+    from distgen.report.tuning import cross_validation_section  # which is made with this module's `Section`
+
     found = {"components": components_section(summary)} if "components" in summary else {}
     found |= {
         "accuracy": accuracy_section(summary),
+        "cross_validation": cross_validation_section(summary),
         "traits": traits_section(summary),
         "regions": regions_section(summary),
         "scan": scan_section(summary),

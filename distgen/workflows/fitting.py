@@ -26,6 +26,7 @@ from distgen.runtime.plan import Plan
 from distgen.runtime.scratch import Scratch
 from distgen.workflows.ancestry import record_pcs
 from distgen.workflows.results import Results, prediction_table, run_folder
+from distgen.workflows.tuning import Grid, cross_validating, plan_folds
 
 
 def run(
@@ -39,6 +40,8 @@ def run(
     relatives: bool | Tables = None,
     kinship: float = THRESHOLD,
     balance: bool = False,
+    cv: int | None = None,
+    grid: Grid = None,
     seed: int = 0,
     overwrite: bool = False,
     command: str | None = None,
@@ -59,7 +62,9 @@ def run(
         relatives: Keep everyone with a relative in the training set: "compute", or tables of kinship.
         kinship: People are relatives above this.
         balance: Leave out people of the larger classes, so that each set has as many of each.
-        seed: For the random split. The model has a seed of its own.
+        cv: Also cross-validate in this many folds, of which no test person is part.
+        grid: With `cv`, the values to try for some of the model's parameters. The model is given the best.
+        seed: For the random split and the folds. The model has a seed of its own.
         overwrite: Whether to replace an earlier run folder.
         command: How the run was started, for the summary.
 
@@ -82,7 +87,8 @@ def run(
             balance=balance,
             seed=seed,
         )
-        predictions = fit_and_predict(model, cohort, sets, checkpoints)
+        with cross_validating(model, cohort, sets, cv=cv, grid=grid, seed=seed):
+            predictions = fit_and_predict(model, cohort, sets, checkpoints)
         return write_run(results, model, cohort, sets, predictions, options=options, seed=seed)
 
 
@@ -148,11 +154,14 @@ def unused(cohort: Cohort, sets: np.ndarray) -> pd.DataFrame:
     return pd.concat([cohort.incomplete, unassigned.assign(reason="in no set of the split")])
 
 
-def plan_run(model: Estimator, cohort: Cohort, **split: Any) -> Plan:
+def plan_run(
+    model: Estimator, cohort: Cohort, *, cv: int | None = None, grid: Grid = None, **split: Any
+) -> Plan:
     """What `run` would do and take with the same options of the split. Nothing is fitted or written."""
     sets, _ = assign_sets(model, cohort, **split)
     steps = model.plan(cohort[sets == "train"], cohort[(sets != "train") & (sets != "")])
     steps, listed = [*plan_pcs(cohort[sets == "train"]), *steps], cohort.listed_genotypes
+    steps += plan_folds(model, cohort, sets, cv=cv, grid=grid)
     return Plan(int(np.count_nonzero(sets != "")), listed.n_variants if listed else 0, steps)
 
 
