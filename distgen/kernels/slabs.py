@@ -153,6 +153,9 @@ class FloatSlab:
 class CardSlab(FloatSlab):
     """The same calls on the card, where they are decoded in registers."""
 
+    _calls: Any
+    _levels: Any
+
     def __init__(self, genotypes: Standardized, span: slice) -> None:
         from distgen.ops.card import upload
 
@@ -176,7 +179,7 @@ class CardSlab(FloatSlab):
         return upload(effects.astype(np.float32))
 
     @staticmethod
-    def scores(parts: Sequence[tuple[FloatSlab, Any]], panels: range) -> Array:
+    def scores(parts: Sequence[tuple[Any, Any]], panels: range) -> Any:
         from distgen.ops.card.products import add_over_variants
         from distgen.ops.card.tiles import to_host
 

@@ -28,7 +28,7 @@ def free_bytes() -> int:
 
 def upload(array: np.ndarray) -> Tensor:
     """The array on the card. Unless it is large, this does not wait for work that is queued there."""
-    tensor = torch.from_numpy(np.require(array, requirements="CW"))
+    tensor = torch.from_numpy(np.require(array, requirements=("C", "W")))
     if INTERPRETED or tensor.nbytes > _MOST_STAGED_BYTES:
         return tensor.to(DEVICE, copy=True)
     return tensor.pin_memory().to(DEVICE, non_blocking=True)
