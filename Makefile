@@ -1,13 +1,21 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: install demo test test-gpu lint validate bench bench-gpu
+.PHONY: install sgkit demo test test-gpu lint validate bench bench-gpu
 
 install: .venv/installed
 
 .venv/installed: pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv
 	$(BIN)/pip install --quiet --constraint constraints.txt --editable '.[dev]'
+	touch $@
+
+# sgkit's pins do not fit distgen's, so it has an environment of its own.
+sgkit: .venv-sgkit/installed
+
+.venv-sgkit/installed: examples/sgkit/requirements.txt
+	$(PYTHON) -m venv .venv-sgkit
+	.venv-sgkit/bin/pip install --quiet --no-compile --requirement $<
 	touch $@
 
 demo: install

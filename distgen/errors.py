@@ -2,7 +2,9 @@
 
 import re
 from collections.abc import Collection
+from importlib import import_module
 from numbers import Integral
+from typing import Any
 
 # A password may hold a slash, and what stands before the @ of an abfs:// URL is its container.
 _USER = re.compile(r"(?<!abfs)(?<!abfss)(://)(?:[^/\s:]+:(?!\d+/)[^\s@]*@)?(?:[^/\s]*@)?")
@@ -45,6 +47,17 @@ def without_credentials(text: str) -> str:
 def require_choice(option: str, value: object, choices: Collection[object]) -> None:
     if value not in choices:
         raise DistgenError(f"{option} cannot be {value!r}. Choose one of: {', '.join(map(str, choices))}.")
+
+
+def require_extra(module: str, extra: str, job: str) -> Any:
+    """Import a module that one of distgen's extras installs."""
+    try:
+        return import_module(module)
+    except ImportError as error:
+        raise DistgenError(
+            f"{job} needs {(error.name or module).partition('.')[0]}. In distgen's folder, run: "
+            f"pip install '.[{extra}]'"
+        ) from None
 
 
 def require_whole(name: str, value: object, least: int) -> None:

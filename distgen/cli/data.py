@@ -8,7 +8,6 @@ import typer
 import distgen
 from distgen.cli.options import (
     Balance,
-    Build,
     DesignOptions,
     DryRun,
     Filters,
@@ -28,22 +27,52 @@ from distgen.report.tables import Section, left_out_section, number
 
 def import_(
     sources: Annotated[
-        list[str], typer.Argument(metavar="SRC...", help="PLINK prefixes, or a glob of them.")
+        list[str],
+        typer.Argument(
+            metavar="SRC...", help="VCF, BCF, BGEN or PLINK (.bed, .ped, .pgen) files, or a glob."
+        ),
     ],
     out: Annotated[str, option(None, "STORE", "The store to write.")],
+    filters: Filters,
+    allow_filter: Annotated[
+        list[str] | None, option("Filters", "NAMES", "Values of FILTER to keep beside PASS. '*' keeps all.")
+    ] = None,
+    min_info: Annotated[
+        float | None, option("Filters", "NUMBER", "Leave out variants of lower imputation quality.")
+    ] = None,
+    hard_call_threshold: Annotated[
+        float | None,
+        option(
+            None, "NUMBER", "Call dosages this near a whole number. By default the file's own calls, or 0.1."
+        ),
+    ] = None,
+    sample: Annotated[
+        str | None, option(None, "FILE", "The .sample of BGEN files, if it has another name.")
+    ] = None,
     autosomes: Annotated[
         int | None, option(None, "N", "How many the species has. The next four numbers are X, Y, XY and MT.")
     ] = None,
-    build: Build = None,
     overwrite: Overwrite = False,
 ) -> None:
     """Copy genotypes into one VCF Zarr store."""
-    counts = distgen.import_genotypes(sources, out, autosomes=autosomes, build=build, overwrite=overwrite)
+    counts = distgen.import_genotypes(
+        sources,
+        out,
+        **vars(filters),
+        allow_filter=allow_filter,
+        min_info=min_info,
+        hard_call_threshold=hard_call_threshold,
+        sample=sample,
+        autosomes=autosomes,
+        overwrite=overwrite,
+    )
     say(f"Wrote {counts['samples']:,} samples and {counts['variants']:,} variants to {out}")
     if counts["resumed_chunks"]:
         typer.echo(f"{counts['resumed_chunks']:,} chunks were kept from an interrupted import.")
-    for note in counts["notes"]:
-        typer.echo(note)
+    if counts["build"]:
+        typer.echo(f"Genome build: {counts['build']}.")
+    for note in left_out_section(counts).notes:
+        say(note)
 
 
 def info(

@@ -17,12 +17,13 @@ from distgen.data.features import Features, read_features
 from distgen.data.filters import UsableVariants, filter_samples, filter_variants, location_of, sources_in
 from distgen.data.gcta import GctaFile
 from distgen.data.gennet_folder import GenNetFolder
-from distgen.data.genotypes import Genotypes, open_genotypes
+from distgen.data.genotypes import Genotypes, genotypes_from_array, open_genotypes
+from distgen.data.genotypes.datasets import dataset_of
 from distgen.data.ids import People
 from distgen.data.phenotypes import read_phenotypes
 from distgen.data.relatives import THRESHOLD
 from distgen.data.splits import SETS
-from distgen.data.tables import TableSource, examples, without_credentials
+from distgen.data.tables import TableSource, as_text, examples, without_credentials
 from distgen.data.topology import Topology
 from distgen.data.traits import Trait
 from distgen.data.values import names_in
@@ -41,7 +42,10 @@ class Cohort:
 
     Args:
         genotypes: A store, a PLINK prefix, a glob of filesets, or `Genotypes`. Or a GenNet folder, whose
-            subjects.csv gives the trait and the covariates unless others are named.
+            subjects.csv gives the trait and the covariates unless others are named. Or an sgkit Dataset, or a
+            NumPy or Dask array of ALT counts (variants × samples, with -1 or NaN for a missing call).
+        samples: For an array, its people: IDs, or a table of FID and IID.
+        variants: For an array, a table with any of the columns chromosome, position, id, ref and alt.
         grm: The prefix of a GCTA relationship matrix, in the place of `genotypes`.
         features: Real values in the place of `genotypes`: a table with IDs and a column for each feature, or
             an .npz file with the arrays `values`, `samples` and `names`.
@@ -77,8 +81,10 @@ class Cohort:
 
     def __init__(
         self,
-        genotypes: Location | Sequence[Location] | Genotypes | None = None,
+        genotypes: Location | Sequence[Location] | Genotypes | Any = None,
         *,
+        samples: Any = None,
+        variants: pd.DataFrame | None = None,
         grm: Location | GctaFile | None = None,
         features: TableSource | Features | None = None,
         build: str | None = None,
@@ -107,7 +113,7 @@ class Cohort:
             require_choice("--transform", transform, ["rank-normal"])
         self.transform, self.na, self.case = transform, names_in(na), case
         self.grm = GctaFile(grm) if isinstance(grm, str | os.PathLike) else grm
-        source = genotypes if isinstance(genotypes, Genotypes | None) else open_genotypes(genotypes)
+        source = _opened(genotypes, samples, variants)
         self.notes = source.notes if source else ()
         self._split_notes: list[str] = []
         self._pairs = np.empty((2, 0), np.int64)
@@ -236,6 +242,23 @@ class Cohort:
         if self._variants and listed is self._variants.listed:
             return self.listed_genotypes
         return listed and listed.select(samples=self._kept_rows)
+
+    def to_dataset(self) -> Any:
+        """These samples × the usable variants, as an xarray Dataset that sgkit's functions take.
+
+        The calls are read when Dask computes them. The trait is `sample_trait`, and each covariate is
+        `sample_covariate_NAME`.
+        """
+        if self.genotypes is None or not len(self):
+            raise DistgenError("A Dataset holds genotypes, and this cohort has none.")
+        columns = {f"covariate_{name}": column for name, column in self.covariates.items()}
+        more: dict[str, Any] = {
+            f"sample_{name}": (("samples",), np.array(column if column.dtype == float else as_text(column)))
+            for name, column in columns.items()
+        }
+        if self.trait and not self.trait.measures:
+            more["sample_trait"] = ("samples",), self.trait.values.copy()
+        return dataset_of(self.genotypes, more, self.build)
 
     def locate(self, topology: Topology) -> NDArray[np.int64]:
         """Each input's row in `genotypes.variants` or `features.names`, or -1 for a variant that is left out.
@@ -387,6 +410,21 @@ class Cohort:
             "inputs": [dict(record) for record in self._records],
             **({"notes": notes} if (notes := [*self.notes, *self._split_notes]) else {}),
         }
+
+
+def _opened(genotypes: Any, samples: Any, variants: pd.DataFrame | None) -> Genotypes | None:
+    if hasattr(genotypes, "dtype") and genotypes.dtype.kind in "biuf":
+        # Tables are joined by ID, and the count of IDs shows an array that is the wrong way round.
+        if samples is None:
+            raise DistgenError(
+                "An array of genotypes (variants × samples) needs its people's IDs as `samples`."
+            )
+        return genotypes_from_array(genotypes, samples=samples, variants=variants)
+    if samples is not None or variants is not None:
+        raise DistgenError(
+            "`samples` and `variants` describe an array. Choose among files with `keep` and `extract`."
+        )
+    return genotypes if isinstance(genotypes, Genotypes | None) else open_genotypes(genotypes)
 
 
 def _with_reasons(samples: pd.MultiIndex, reasons: np.ndarray) -> pd.DataFrame:

@@ -13,6 +13,7 @@ from pyarrow import csv
 
 from distgen.data.genotypes.chromosomes import natural_order, respell
 from distgen.data.genotypes.plink_tables import read_bim, read_fam
+from distgen.data.genotypes.shards import refuse_overlap, require_same_samples
 from distgen.data.genotypes.source import Indices, Source, chunk_edges, variants_per_block
 from distgen.errors import DistgenError
 from distgen.ops.packed import CODES_OF_BYTE, Packed, last_byte_mask, packed_width
@@ -83,7 +84,9 @@ class PlinkSource(Source):
             self.notes += (f"The .fam files hold different traits. Those of {prefixes[0]}.fam are read.",)
         sizes = np.array([len(bim) for bim in bims])
         starts = np.cumsum(sizes) - sizes
-        _refuse_overlap(prefixes, variants, np.repeat(np.arange(len(sizes)), sizes))
+        refuse_overlap(
+            [prefix + ".bim" for prefix in prefixes], variants, np.repeat(np.arange(len(sizes)), sizes)
+        )
         order = sorted(
             range(len(sizes)), key=lambda part: natural_order(variants["chromosome"][starts[part]])
         )
@@ -152,37 +155,9 @@ def _traits_differ(first: File, samples: pd.MultiIndex, traits: pd.DataFrame, ot
     if (first + ".fam").read() == (other + ".fam").read():
         return False
     other_samples, other_traits = read_fam(other + ".fam")
-    if len(other_samples) != len(samples):
-        cause = f"they list {len(samples):,} and {len(other_samples):,}"
-    elif not other_samples.equals(samples):
-        row = int((other_samples != samples).argmax())
-        cause = f"sample {row + 1:,} is {' '.join(samples[row])} in one and {' '.join(other_samples[row])}"
-        cause += " in the other"
-    else:
-        return not other_traits.equals(traits)
-    raise DistgenError(
-        f"{first}.fam and {other}.fam hold different samples: {cause}. The filesets of one cohort need the "
-        "same samples in the same order. Make them so with PLINK's --keep and --indiv-sort."
-    )
-
-
-def _refuse_overlap(prefixes: Sequence[File], variants: pd.DataFrame, parts: Indices) -> None:
-    """A glob easily catches a merged or filtered copy as well, whose variants would count twice."""
-    if len(prefixes) == 1:
-        return
-    chromosomes = pd.factorize(variants["chromosome"])[0]
-    filesets_of_chromosome = np.bincount(pd.unique(chromosomes * len(prefixes) + parts) // len(prefixes))
-    shared = variants.assign(part=parts)[filesets_of_chromosome[chromosomes] > 1].drop_duplicates()
-    columns = list(variants.columns)
-    again = shared[shared.duplicated(columns)]
-    if len(again):
-        variant = again.iloc[0]
-        one, other = shared["part"][(shared[columns] == variant[columns]).all(axis=1)].iloc[:2]
-        raise DistgenError(
-            f"{prefixes[one]}.bim and {prefixes[other]}.bim both hold the variant {variant['id']} at "
-            f"{variant['chromosome']}:{variant['position']}, so it would count twice. Name only filesets "
-            "that hold different variants, such as one per chromosome."
-        )
+    remedy = "Make them so with PLINK's --keep and --indiv-sort."
+    require_same_samples((first + ".fam", samples), (other + ".fam", other_samples), remedy)
+    return not other_traits.equals(traits)
 
 
 def _check_bed(prefix: File, n_samples: int, n_variants: int) -> None:

@@ -118,7 +118,7 @@ def _fault(file: File, layout: str, line: int, cause: str) -> DistgenError:
 
 
 def _positions(table: _Table) -> pa.Array:
-    text = table.column(3)
+    text = table.column(min(3, table.width - 1))
     numbers = whole_numbers(text)
     if numbers.dtype.kind == "f" and np.isnan(numbers).any():
         row = int(np.isnan(numbers).argmax())
@@ -126,3 +126,12 @@ def _positions(table: _Table) -> pa.Array:
             row, f"the position {text[row].as_py()!r} is not a whole number with all its digits"
         )
     return pa.array(numbers.astype(np.int64, copy=False))
+
+
+def read_map(file: File) -> pa.Table:
+    """The variants of a .ped, which have no alleles yet."""
+    layout = (
+        "A .map has no header, and a line per variant with chromosome, ID, any centimorgans, and position"
+    )
+    table = _Table.read(file, layout, range(3, 5), quoted=True)
+    return pa.table({"chromosome": table.column(0), "position": _positions(table), "id": table.column(1)})

@@ -14,6 +14,7 @@ from numpy.typing import NDArray
 from distgen.data.genotypes import store_format as layout
 from distgen.data.genotypes.chromosomes import respell
 from distgen.data.genotypes.source import (
+    BLOCK_BYTES,
     Indices,
     Source,
     chunk_edges,
@@ -22,6 +23,9 @@ from distgen.data.genotypes.source import (
     variants_per_block,
 )
 from distgen.data.genotypes.store_arrays import REMEDY, StoredArray, open_root
+from distgen.data.genotypes.store_gaps import were_left_out
+from distgen.data.genotypes.vcf_zarr import as_index, filter_notes, require_calls, variants_of
+from distgen.data.limits import require_at_most, require_room
 from distgen.errors import DistgenError, StorageError
 from distgen.ops.packed import Packed, packed_width
 from distgen.runtime import current_runtime
@@ -38,7 +42,7 @@ class StoreSource(Source):
 
     def __init__(self, store: File) -> None:
         self._store, self.url = store, store.url
-        self._opening = uuid.uuid4().hex
+        self._opening, self._has_gaps = uuid.uuid4().hex, False
         self._start()
         version = self._root.attrs.get(layout.VERSION_ATTRIBUTE)
         if version not in (None, layout.FORMAT_VERSION):
@@ -47,15 +51,13 @@ class StoreSource(Source):
                 "Upgrade distgen."
             )
         calls = self._calls
-        if len(calls.shape) != 3 or calls.shape[2] not in (1, 2) or calls.array.dtype.kind != "i":
-            raise DistgenError(
-                f"{store}: call_genotype holds {calls.array.dtype} in the shape {calls.shape}. It must hold "
-                "signed integers, variants × samples × a ploidy of 1 or 2. Write haploid or diploid calls."
-            )
+        require_calls(calls.array, store)
         if 0 in calls.shape:
             raise DistgenError(f"{store} holds no {'samples' if calls.shape[0] else 'variants'}. {REMEDY}")
         self.n_variants, self.n_samples, _ = calls.shape
-        listing = calls.require_every_chunk()
+        require_at_most("samples", self.n_samples, store)
+        require_at_most("variants", self.n_variants, store)
+        listing = self._require_every_chunk()
         self.has_family_ids = layout.FAMILY_IDS in self._root
         self.build = str(self._root.attrs.get(layout.BUILD_ATTRIBUTE) or "") or None
         self.notes = self._variants_and_notes[1]
@@ -71,6 +73,23 @@ class StoreSource(Source):
                 self._states[found == stamps] = _FRESH
             self.edges = chunk_edges(np.diff(self.edges).tolist(), variants_per_block(self.n_samples))
 
+    def _require_every_chunk(self) -> dict[str, dict[str, Any]]:
+        """Refuse unfinished calls now, and not hours into a job. Returns their listing."""
+        calls = self._calls
+        listing = calls.listing()
+        if (lost := calls.first_absent(listing)) is None:
+            return listing
+        present = {key for key in listing if key[-1].isdecimal()}
+        if layout.CACHE in self._root or not were_left_out(calls, present):
+            raise DistgenError(
+                f"{self._store} is incomplete: call_genotype should have {calls.n_chunks:,} chunks and has "
+                f"{len(present):,}. The first that it lacks is {self._store}/call_genotype/{lost}. {REMEDY} If "
+                "other software left out chunks of zeros, have it write them (Zarr's write_empty_chunks)."
+            )
+        self._has_gaps = True
+        del self._calls
+        return listing
+
     def _start(self) -> None:
         self._locks, self._checks = _checks_in_this_process(self._opening)
         self._decoded: OrderedDict[int, Packed] = OrderedDict()
@@ -79,7 +98,7 @@ class StoreSource(Source):
     def __getstate__(self) -> dict[str, Any]:
         # The states travel, so that workers do not check again what has been checked.
         names = ("url", "n_samples", "n_variants", "edges", "notes", "has_family_ids", "build")
-        private = ("_store", "_opening", "_step", "_checksums", "_states")
+        private = ("_store", "_opening", "_has_gaps", "_step", "_checksums", "_states")
         return {name: vars(self)[name] for name in (*names, *private)}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
@@ -88,8 +107,10 @@ class StoreSource(Source):
 
     @cached_property
     def samples(self) -> pd.MultiIndex:
-        people = _text(self._column("sample_id", self.n_samples))
-        families = _text(self._column(layout.FAMILY_IDS, self.n_samples)) if self.has_family_ids else people
+        people = as_index(self._column("sample_id", self.n_samples))
+        families = (
+            as_index(self._column(layout.FAMILY_IDS, self.n_samples)) if self.has_family_ids else people
+        )
         return sample_index(families, people, self._store.url)
 
     @property
@@ -101,7 +122,7 @@ class StoreSource(Source):
         if layout.TRAITS not in self._root:
             return numbered_traits([], self.n_samples)
         columns = self._column(layout.TRAITS, self.n_samples).T
-        return numbered_traits([_text(column) for column in columns], self.n_samples)
+        return numbered_traits([as_index(column) for column in columns], self.n_samples)
 
     def read(self, variants: Indices) -> tuple[Packed, Indices]:
         chunk = int(variants[0]) // self._step
@@ -137,6 +158,8 @@ class StoreSource(Source):
         if (block := self._decoded.get(chunk)) is not None:
             return block
         span = slice(chunk * self._step, min((chunk + 1) * self._step, self.n_variants))
+        if (size := (span.stop - span.start) * packed_width(self.n_samples)) > 16 * BLOCK_BYTES:
+            require_room(size, f"a chunk of {self._store}")
         block = np.zeros((span.stop - span.start, packed_width(self.n_samples)), np.uint8)
         step = self._calls.chunks[1]
         for start in range(0, self.n_samples, step):
@@ -155,7 +178,7 @@ class StoreSource(Source):
 
     @cached_property
     def _calls(self) -> StoredArray:
-        return self._array("call_genotype")
+        return self._array("call_genotype", sparse=self._has_gaps)
 
     @cached_property
     def _variants_and_notes(self) -> tuple[pd.DataFrame, tuple[str, ...]]:
@@ -163,27 +186,26 @@ class StoreSource(Source):
         attributes: dict[str, Any] = self._root.attrs.asdict()
         # Other programs leave out chunks of zeros, such as those of the first contig.
         sparse = layout.CACHE not in self._root
-        contigs, names = self._column("variant_contig", size, sparse=sparse), self._array("contig_id").read()
-        if not 0 <= contigs.min() <= contigs.max() < len(names):
-            raise DistgenError(f"{self._store}: variant_contig points outside contig_id. {REMEDY}")
-        positions = self._column("variant_position", size).astype(np.int64)
-        chromosomes = pd.Series(_text(names).take(contigs))
+        # sgkit kept the names in an attribute until 0.7.
+        named = "contig_id" not in self._root and "contigs" in attributes
+        variants, notes = variants_of(
+            np.array(attributes["contigs"], object) if named else self._array("contig_id").read(),
+            self._column("variant_contig", size, sparse=sparse),
+            self._column("variant_position", size),
+            self._column("variant_id", size) if "variant_id" in self._root else None,
+            self._column("variant_allele", size),
+            self._store,
+        )
         if layout.VERSION_ATTRIBUTE in attributes:
-            notes = tuple(attributes.get(layout.NOTES_ATTRIBUTE, ()))
+            spelling = tuple(attributes.get(layout.NOTES_ATTRIBUTE, ()))
         else:
-            chromosomes, notes = respell(chromosomes, positions)
-        alleles = self._column("variant_allele", size)
-        alt = _text(alleles[:, 1]) if alleles.shape[1] > 1 else pd.Index([""] * size)
-        if alleles.shape[1] > 2 and (several := np.count_nonzero(_text(alleles[:, 2]) != "")):
-            notes += (f"For variants with several ALT alleles ({several:,}), only the first is counted.",)
-        columns = {
-            "chromosome": chromosomes,
-            "position": positions,
-            "id": _text(self._column("variant_id", size)) if "variant_id" in self._root else ".",
-            "ref": _text(alleles[:, 0]),
-            "alt": alt.where(alt != "", "."),
-        }
-        return pd.DataFrame(columns), notes
+            variants["chromosome"], spelling = respell(variants["chromosome"], variants["position"])
+        if "filter_id" in self._root and "variant_filter" in self._root:
+            filters = self._column("variant_filter", size, sparse=True).astype(bool)
+            notes += filter_notes(self._array("filter_id").read(), filters)
+        if self._has_gaps:
+            notes += ("Some chunks of call_genotype are absent where ALT is rare, and are read as all REF.",)
+        return variants, spelling + notes
 
     def _read_hashes(self, name: str) -> NDArray[np.uint64]:
         """One per chunk of variants, or none if there is no 2-bit copy that could be fresh."""
@@ -217,7 +239,3 @@ class StoreSource(Source):
 def _checks_in_this_process(opening: str) -> tuple[defaultdict[int, Lock], dict[int, int]]:
     """A worker gets a new copy of the source with each task, and should check each chunk once."""
     return defaultdict(Lock), {}
-
-
-def _text(values: NDArray[Any]) -> pd.Index:
-    return pd.Index(np.char.decode(values) if values.dtype.kind == "S" else values.astype(object), dtype=str)

@@ -1,7 +1,8 @@
 """Zarr arrays that refuse to read a lost or cut-off chunk, where Zarr itself would make up values."""
 
 import asyncio
-from collections.abc import Sequence
+import math
+from collections.abc import Collection, Sequence
 from itertools import product
 from typing import Any
 
@@ -13,12 +14,14 @@ from zarr.abc.store import OffsetByteRequest, RangeByteRequest, SuffixByteReques
 from zarr.buffer import default_buffer_prototype
 from zarr.storage import MemoryStore
 
+from distgen.data.limits import require_room
 from distgen.errors import DistgenError, MissingFileError
 from distgen.runtime.files import File
 
 REMEDY = "Import or copy the store again."
 # Where a Blosc header states the length of the whole chunk.
 _BLOSC_LENGTH = slice(12, 16)
+_SURELY_FITS = 64 << 20
 
 
 def open_root(store: File) -> zarr.Group:
@@ -65,6 +68,12 @@ class StoredArray:
         self.shape = array.shape
         #: The shape of what one file holds.
         self.chunks = array.shards or array.chunks
+        if 0 in self.chunks and 0 not in self.shape:
+            raise DistgenError(f"{store}: {array.path} has chunks of the shape {self.chunks}. {REMEDY}")
+
+    @property
+    def n_chunks(self) -> int:
+        return math.prod(map(len, self.grid()))
 
     def files(self, selection: Sequence[slice] = ()) -> list[File]:
         """The files that hold `selection`."""
@@ -73,6 +82,12 @@ class StoredArray:
 
     def read(self, *selection: slice) -> NDArray[Any]:
         """All of the array, or slices of it that start and end where its chunks do."""
+        # Metadata may claim any size. Chunks are decoded whole, also where they reach past the array's end.
+        held = math.prod(
+            len(span) * step for span, step in zip(self.grid(selection), self.chunks, strict=True)
+        )
+        if (size := held * self.array.dtype.itemsize) > _SURELY_FITS:
+            require_room(size, f"{self.array.path} in {self.store}")
         direct = self.array.metadata.zarr_format == 2
         stored = self._fetch(self.files(selection), None if direct else _BLOSC_LENGTH.stop)
         try:
@@ -82,27 +97,29 @@ class StoredArray:
         except Exception as error:  # Each codec has errors of its own.
             raise DistgenError(f"Cannot read {self.array.path} in {self.store}: {error}. {REMEDY}") from None
 
-    def require_every_chunk(self) -> dict[str, dict[str, Any]]:
-        """Refuse an unfinished array now, and not hours into a job. Returns its `File.contents`."""
-        if self.store.on_web:  # Web servers list no files.
-            return {}
-        folder = self.store + f"/{self.array.path}"
-        found, expected = folder.contents(), self._keys()
-        if lost := [key for key in expected if key not in found]:
-            raise DistgenError(
-                f"{self.store} is incomplete: {self.array.path} should have {len(expected):,} chunks and has "
-                f"{len(expected) - len(lost):,}. The first that it lacks is {folder}/{lost[0]}. {REMEDY} If other "
-                "software left out chunks of zeros, have it write them (Zarr's write_empty_chunks)."
-            )
-        return found
+    def listing(self) -> dict[str, dict[str, Any]]:
+        """The array's `File.contents`. Web servers list no files."""
+        return {} if self.store.on_web else (self.store + f"/{self.array.path}").contents()
+
+    def first_absent(self, listing: Collection[str]) -> str | None:
+        if self.store.on_web:
+            return None
+        # Not through `product`, which would first list every place that the metadata claims.
+        shape = [len(span) for span in self.grid()]
+        places = (np.unravel_index(number, shape) for number in range(self.n_chunks))
+        keys = (self.array.metadata.encode_chunk_key(tuple(map(int, place))) for place in places)
+        return next((key for key in keys if key not in listing), None)
 
     def _keys(self, selection: Sequence[slice] = ()) -> list[str]:
-        return [self.array.metadata.encode_chunk_key(chunk) for chunk in product(*self._grid(selection))]
+        return [self.array.metadata.encode_chunk_key(chunk) for chunk in product(*self.grid(selection))]
 
-    def _grid(self, selection: Sequence[slice]) -> list[range]:
+    def grid(self, selection: Sequence[slice] = ()) -> list[range]:
         spans = [*selection, *[slice(None)] * (len(self.shape) - len(selection))]
         bounds = [span.indices(size)[:2] for span, size in zip(spans, self.shape, strict=True)]
-        return [range(a // step, -(-b // step)) for (a, b), step in zip(bounds, self.chunks, strict=True)]
+        return [
+            range(a // max(step, 1), -(-b // max(step, 1)))
+            for (a, b), step in zip(bounds, self.chunks, strict=True)
+        ]
 
     def _fetch(self, files: list[File], length: int | None = None) -> list[bytes | None]:
         """The stored bytes of whole chunks, or the first `length` of them."""
@@ -132,7 +149,7 @@ class StoredArray:
 
     def _decode(self, stored: list[bytes | None], selection: Sequence[slice]) -> NDArray[Any]:
         """Decode chunks of format 2 on this thread. Zarr's own pipeline takes several times as long."""
-        array, grid = self.array, self._grid(selection)
+        array, grid = self.array, self.grid(selection)
         dtype = object if array.dtype.kind == "T" else array.dtype
         codecs: list[Any] = [*array.filters, *array.compressors]
 

@@ -1,6 +1,5 @@
 """Writing a store's calls, in tasks that run anywhere and that a rerun need not repeat."""
 
-import uuid
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -8,11 +7,9 @@ from functools import lru_cache, partial
 from typing import Self
 
 import numpy as np
-import xxhash
 from numcodecs import Blosc
 from numpy.typing import NDArray
 
-from distgen import __version__
 from distgen.data.genotypes import store_format as layout
 from distgen.data.genotypes.source import BLOCK_BYTES, variants_per_block
 from distgen.data.genotypes.view import Genotypes
@@ -49,36 +46,15 @@ class CallChunks:
     def shape(self) -> tuple[int, int, int]:
         return self.genotypes.n_variants, self.genotypes.n_samples, 2
 
-    def key(self, identity: object) -> str:
-        """A hash of all that decides the chunks."""
-        decisive = (
-            __version__,
-            self.shape,
-            self.variants_chunk,
-            self.samples_chunk,
-            identity or uuid.uuid4(),
-        )
-        return xxhash.xxh3_128_hexdigest(repr(decisive).encode())
-
     def tasks_at_once(self, out: File) -> int:
         """As many as there are threads, or as the memory budget holds."""
-        runtime, calls = current_runtime(), self.variants_chunk * self.samples_chunk
+        calls = self.variants_chunk * self.samples_chunk
         block = self.variants_chunk * packed_width(self.shape[1])
         # The last chunk is padded, and one that spans two filesets is joined, in a copy.
         size = (
             2 * block + 8 * calls + (0 if out.is_local else min(2 * block, _UPLOAD_BYTES) + REQUESTS * calls)
         )
-        job = f"Importing {self.shape[1]:,} samples"
-        if runtime.cluster is None:
-            used = used_memory()
-            runtime.require_memory(used + size, job, "Raise --memory.")
-            return min(runtime.threads, (runtime.memory - used) // size)
-        runtime.require_memory(_PROCESS_BYTES + size, job, "Raise --memory.")
-        # On Ray each task has a process of its own.
-        return sum(
-            min(worker.threads, max(worker.memory // (_PROCESS_BYTES + size), 1))
-            for worker in runtime.cluster.workers
-        )
+        return tasks_within_budget(size, f"Importing {self.shape[1]:,} samples")
 
     def write(self, work: Unfinished, at_once: int) -> tuple[NDArray[np.uint64], int]:
         """Write what is missing. Returns each chunk's checksum, and how many were there already."""
@@ -126,6 +102,21 @@ class CallChunks:
             mask = np.less(calls, 0, out=calls.view(bool))
             yield f"call_genotype_mask/{chunk}.{part}.0", CALL_CODEC.encode(mask)
             yield f"call_genotype_phased/{chunk}.{part}", _unphased(self.variants_chunk, self.samples_chunk)
+
+
+def tasks_within_budget(size: int, job: str, *, processes: bool = False) -> int:
+    """How many tasks of `size` bytes may run at once. With `processes`, all but a lone one start a process."""
+    runtime = current_runtime()
+    if runtime.cluster is None:
+        used = used_memory()
+        runtime.require_memory(used + size, job, "Raise --memory.")
+        return max(1, min(runtime.threads, (runtime.memory - used) // (size + processes * _PROCESS_BYTES)))
+    runtime.require_memory(_PROCESS_BYTES + size, job, "Raise --memory.")
+    # On Ray each task has a process of its own.
+    return sum(
+        min(worker.threads, max(worker.memory // (_PROCESS_BYTES + size), 1))
+        for worker in runtime.cluster.workers
+    )
 
 
 def _finished(work: Unfinished) -> dict[int, int]:

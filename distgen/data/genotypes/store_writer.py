@@ -1,9 +1,12 @@
 """Writing a VCF Zarr store."""
 
+import uuid
+from contextlib import AbstractContextManager
 from typing import Any
 
 import numpy as np
 import pandas as pd
+import xxhash
 import zarr
 from numcodecs import Blosc, VLenUTF8
 from numpy.typing import NDArray
@@ -11,11 +14,12 @@ from numpy.typing import NDArray
 from distgen import __version__
 from distgen.data.genotypes import store_format as layout
 from distgen.data.genotypes.store_calls import CALL_CODEC, CallChunks
+from distgen.data.genotypes.vcf_zarr import table_arrays
 from distgen.data.genotypes.view import Genotypes
 from distgen.ops.packed import packed_width
 from distgen.runtime import current_runtime
 from distgen.runtime.files import File
-from distgen.runtime.outputs import Location, resumable_folder
+from distgen.runtime.outputs import Location, Unfinished, resumable_folder
 
 #: All that a store holds at its top.
 CONTENTS = (
@@ -46,15 +50,26 @@ def write_store(
         chunks: The variants and the samples (a multiple of 4) in a chunk.
         overwrite: Whether to replace a store.
     """
+    # Refused now, before anything at `out` is replaced.
+    CallChunks.of(genotypes, chunks).tasks_at_once(File.at(out))
+    with unfinished_store(out, identity and (identity, chunks), overwrite=overwrite) as work:
+        return fill_store(genotypes, work, chunks)
+
+
+def unfinished_store(
+    out: Location, identity: object, *, overwrite: bool
+) -> AbstractContextManager[Unfinished]:
+    """A folder for `fill_store`, with all that an interrupted run of the same `identity` left in it."""
+    key = xxhash.xxh3_128_hexdigest(repr((__version__, identity or uuid.uuid4())).encode())
+    return resumable_folder(out, owns=CONTENTS, marker=_MARKER, key=key, overwrite=overwrite)
+
+
+def fill_store(genotypes: Genotypes, work: Unfinished, chunks: tuple[int, int] | None = None) -> int:
     calls = CallChunks.of(genotypes, chunks)
-    at_once = calls.tasks_at_once(File.at(out))
-    with resumable_folder(
-        out, owns=CONTENTS, marker=_MARKER, key=calls.key(identity), overwrite=overwrite
-    ) as work:
-        checksums, resumed = calls.write(work, at_once)
-        with current_runtime().stage("writing variants and samples"):
-            work.require_claim()
-            _Tables(calls, work.folder).write(checksums)
+    checksums, resumed = calls.write(work, calls.tasks_at_once(work.folder))
+    with current_runtime().stage("writing variants and samples"):
+        work.require_claim()
+        _Tables(calls, work.folder).write(checksums)
     return resumed
 
 
@@ -78,8 +93,10 @@ class _Tables:
             layout.PACKED, ("variants", "bytes"), (n_variants, packed_width(n_samples)), np.uint8, None
         )
         self._put(layout.CHECKSUMS, ("variant_chunks",), checksums)
-        self._write_samples()
-        self._write_variants()
+        arrays = table_arrays(self.genotypes)
+        for name, variable in arrays.items():
+            self._put(name, *variable)
+        self._write_index(*(arrays[f"variant_{name}"][1] for name in ("contig", "position", "length")))
         self.root.update_attributes(
             {
                 "vcf_zarr_version": "0.4",
@@ -106,26 +123,7 @@ class _Tables:
     def _write_metadata(self, name: str) -> None:
         (self.folder + f"/{name}").write(self._metadata[name].to_bytes())
 
-    def _write_samples(self) -> None:
-        samples, traits = self.genotypes.samples, self.genotypes.source_traits()
-        self._put("sample_id", ("samples",), samples.get_level_values("IID").to_numpy(object))
-        self._put(layout.FAMILY_IDS, ("samples",), samples.get_level_values("FID").to_numpy(object))
-        if len(traits.columns):
-            self._put(layout.TRAITS, ("samples", "fam_traits"), traits.to_numpy(object))
-
-    def _write_variants(self) -> None:
-        variants = self.genotypes.variants
-        contigs, names = pd.factorize(variants["chromosome"])
-        positions, lengths = variants["position"].to_numpy(), variants["ref"].str.len().to_numpy()
-        integer = np.int32 if np.abs(positions).max() + lengths.max() < 2**31 else np.int64
-        self._put("contig_id", ("contigs",), names.to_numpy(object))
-        self._put("variant_contig", ("variants",), contigs.astype(np.min_scalar_type(-len(names))))
-        self._put("variant_position", ("variants",), positions.astype(integer))
-        self._put("variant_length", ("variants",), lengths.astype(np.int32))
-        self._put("variant_id", ("variants",), variants["id"].to_numpy(object))
-        self._put("variant_id_mask", ("variants",), (variants["id"] == ".").to_numpy(bool))
-        self._put("variant_allele", ("variants", "alleles"), variants[["ref", "alt"]].to_numpy(object))
-
+    def _write_index(self, contigs: NDArray[Any], positions: NDArray[Any], lengths: NDArray[Any]) -> None:
         spans = pd.DataFrame({"start": positions, "end": positions + lengths - 1})
         groups = spans.groupby([np.arange(len(spans)) // self.variants_chunk, contigs], sort=False)
         starts = groups["start"]
@@ -135,7 +133,7 @@ class _Tables:
         self._put(
             "region_index",
             ("region_index_values", "region_index_fields"),
-            index.reset_index().to_numpy(integer),
+            index.reset_index().to_numpy(positions.dtype),
         )
 
     def _put(self, name: str, dimensions: tuple[str, ...], values: NDArray[Any]) -> None:
