@@ -12,6 +12,7 @@ from numpy.typing import ArrayLike, NDArray
 from distgen.data.arrays import DAMAGED, open_arrays
 from distgen.data.genotypes.source import sample_index
 from distgen.data.samples import id_columns
+from distgen.data.spreadsheets import TOTAL
 from distgen.data.tables import InputFile, Table, TableSource, as_text, examples
 from distgen.data.values import Column, interpret, is_word
 from distgen.errors import DistgenError
@@ -106,9 +107,9 @@ def _read_table(table: Table, na: Sequence[str]) -> Features:
             "for each person, under a header that names IID (or FID and IID) and each feature."
         )
     family, person = (pd.Series(as_text(cells[place]), dtype=str) for place in (ids[0], ids[-1]))
-    if (person == "").any():
+    if (nobody := (person == "") | person.str.fullmatch(TOTAL)).any():
         raise DistgenError(
-            f"{table.where(cells.index[(person == '').argmax()])}, has no ID. Fill it in, or delete the line."
+            f"{table.where(cells.index[nobody.argmax()])}, has no ID. Fill it in, or delete the line if it is a total."
         )
     samples = sample_index(family, person, table.name, cells.index.to_numpy())
     values = np.empty((len(places), len(cells)), np.float32)

@@ -53,9 +53,15 @@ def triangle_size(n: int) -> int:
 
 
 def _read_ids(table: Table) -> pd.MultiIndex:
-    if table.width not in (1, 2):
-        raise DistgenError(f"{table.name} has {table.width} columns. It needs FID and IID on each line.")
+    # A delimiter at the end of each line is no column.
+    width = max((place + 1 for row in table.head for place, cell in enumerate(row) if cell), default=0)
+    if width not in (1, 2):
+        raise DistgenError(f"{table.name} has {width} columns. It needs FID and IID on each line.")
     # PLINK 2 can write a header, and the IID alone.
-    ids = table.read(range(table.width), header=table.head[0][-1].lstrip("#") == "IID")
-    families = ids[0] if table.width == 2 else ["0"] * len(ids)
-    return sample_index(families, ids[table.width - 1], table.name, ids.index.to_numpy())
+    ids = table.read(range(width), header=table.head[0][width - 1].lstrip("#") == "IID")
+    if (lacking := ids[width - 1] == "").any():
+        raise DistgenError(
+            f"{table.where(lacking.idxmax())}, has no IID. Restore the file as it was written."
+        )
+    families = ids[0] if width == 2 else ["0"] * len(ids)
+    return sample_index(families, ids[width - 1], table.name, ids.index.to_numpy())

@@ -14,6 +14,8 @@ DATE = (
 ROUNDED = r"\d([.,]\d+)?E\+\d+"
 #: A failed formula, or a number in too narrow a column.
 ERROR = r"#(N/A|NV|NAME\?|(REF|VALUE|DIV/0|NUM|NULL|SPILL|CALC|WERT|BEZUG|ZAHL)!|##+)"
+#: The name of a row that sums up the others.
+TOTAL = r"(?i:(grand )?total|sum|mean|average):?"
 # A date of this century in a cell that is formatted as a number.
 _DAY_NUMBER = r"(3[6-9]|[45]\d)\d{3}"
 

@@ -222,3 +222,34 @@ def test_plink_tables_from_r_and_from_a_spreadsheet(tmp_path):
     assert "line 2: the position '1.23E+08'" in refusal(opened, bim=["1 a 0 5 A G", "1 b 0 1.23E+08 A G"])
     fam = ["a a 0 0 1 5", "# from here on second batch", "b b 0 0 1 6", "c c 0 0 1 7"]
     assert "line 2: this is a comment" in refusal(opened, fam=fam)
+
+
+@pytest.mark.parametrize("name", ["features", "tissues"])
+@pytest.mark.parametrize("label", ["Total", ""])
+def test_a_row_of_totals_is_no_person_and_no_gene(tmp_path, name, label):
+    rows = [*READERS[name].rows, [label, "99", "99"]]
+    message = refusal(READERS[name].read, write(tmp_path, exported(rows)))
+    assert f"line {len(rows)}," in message
+    assert "total" in message
+
+
+@pytest.mark.parametrize(
+    ("name", "old", "new"),
+    [
+        ("sets", "Growth, early", "Growth,\u00a0early"),
+        ("hierarchy", "Top 1", "Top\u00a01"),
+        ("GTF", "\tgene\t", "\t Gene \t"),
+        ("gene list", "1\t100", "１\t100"),
+    ],
+)
+def test_one_cell_that_was_pasted_or_typed(tmp_path, name, old, new):
+    reader = READERS[name]
+    assert reader.read(write(tmp_path, typed(reader.rows).replace(old, new, 1))) == reader.meaning
+
+
+def test_the_ids_of_a_kernel(tmp_path):
+    write(tmp_path, bytes(12), "k.grm.bin")
+    write(tmp_path, "\ufefff\ta\t\r\nf\tb\t\r\n\r\n", "k.grm.id")
+    assert Cohort(grm=tmp_path / "k").samples.tolist() == [("f", "a"), ("f", "b")]
+    write(tmp_path, "f\ta\nf\t\n", "k.grm.id")
+    assert "k.grm.id, line 2, has no IID" in refusal(Cohort, grm=tmp_path / "k")

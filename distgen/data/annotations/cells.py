@@ -56,8 +56,8 @@ class Cells:
     def require_columns(self, *names: str) -> None:
         if absent := [name for name in names if name not in self.header]:
             raise DistgenError(
-                f"{self.name} has no column {absent[0]}: it has {examples(self.labels, 8)}. Give the file as "
-                "the program wrote it."
+                f"{self.name} has no column {absent[0]}: it has {examples(self.labels, 8) or 'none'}. Give the "
+                "file as the program wrote it, with no title above its header."
             )
 
     def load(self, *columns: str, repeating: Sequence[str] = ()) -> Self:
@@ -144,6 +144,7 @@ def first_rows(codes: NDArray[np.intp]) -> NDArray[np.intp]:
 def spelled(chromosomes: pd.Series) -> pd.Series:
     """Chromosomes in the one spelling."""
     codes, names = pd.factorize(chromosomes)
+    names = names.astype(str).str.normalize("NFKC")
     return pd.Series(
         pd.Index([_REFSEQ.get(name[:9]) or spell(name) for name in names], dtype=str).take(codes)
     )

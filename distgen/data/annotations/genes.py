@@ -122,9 +122,9 @@ def _layout(table: Table, is_bed: bool) -> tuple[str, Cells]:
         # The two have the same columns, and differ in where they count from.
         return "BED" if is_bed or 5 in strands else "PLINK gene list", Cells(table, _PLACE)
     raise DistgenError(
-        f"{table.name} is no gene file: it begins with {examples(first, 6)}. Give a GTF, a GFF3, a BED file with "
-        "names, a PLINK gene list, ANNOVAR's or VEP's output, or a table whose first line names the columns "
-        "gene, chromosome, start and end, with no title above it."
+        f"{table.name} is no gene file: it begins with {examples(first, 6)}. Give a GTF or a GFF3 as it was "
+        "published, with tabs, a BED file with names, a PLINK gene list, ANNOVAR's or VEP's output, or a table "
+        "whose first line names the columns gene, chromosome, start and end, with no title above it."
     )
 
 

@@ -44,9 +44,10 @@ def read_gff(file: InputFile, *, exons: bool, attribute: str | None) -> Cells:
 def _features(file: InputFile, kinds: str, attribute: str | None, **more: tuple[str, ...]) -> pd.DataFrame:
     keys = {"name": (attribute,) if attribute else _NAMES, "biotype": _BIOTYPES, **more}
     parts = []
-    for lines in tab_fields(file, _FIELDS, "GTF or GFF3", having=rf"^[^\t]*\t[^\t]*\t({kinds})\t"):
+    for lines in tab_fields(file, _FIELDS, "GTF or GFF3", having=rf"^[^\t]*\t[^\t]*\t *(?i:{kinds}) *\t"):
         values = {name: _attribute(lines["attributes"], wanted) for name, wanted in keys.items()}
-        parts.append(lines[["chromosome", "feature", "start", "end"]].assign(**values))
+        feature = lines["feature"].str.strip().str.lower()
+        parts.append(lines[["chromosome", "start", "end"]].assign(feature=feature, **values))
     return pd.concat(parts)
 
 

@@ -9,7 +9,8 @@ import pandas as pd
 
 from distgen.data.annotations.cells import Cells
 from distgen.data.annotations.genes import SYMBOL
-from distgen.data.annotations.text import ragged_rows
+from distgen.data.annotations.text import as_typed, ragged_rows
+from distgen.data.spreadsheets import TOTAL
 from distgen.data.tables import InputFile, Table, TableSource, as_text, examples, plain_name
 from distgen.data.values import Column, interpret, is_word
 from distgen.errors import DistgenError
@@ -40,9 +41,8 @@ def read_sets(source: TableSource, option: str = "--sets", *, top: float | None 
         cells = Cells(Table(file or source, option))
         group, gene = cells.find(*_SET), cells.find(*_MEMBER)
         cells.load(group, gene)
-        return GeneSets(
-            name, pd.DataFrame({"set": cells.text(group), "description": "", "gene": cells.text(gene)})
-        )
+        sets = cells.text(group).map(as_typed)
+        return GeneSets(name, pd.DataFrame({"set": sets, "description": "", "gene": cells.text(gene)}))
     numbers = [cell for cell in last[1:] if not is_word(re.sub(r"[,−]", "", cell))]
     is_matrix = len(rows) > 1 and 2 * len(numbers) >= len(last) and all(map(is_word, first[1:]))
     if is_matrix and not re.search(r"\.gmt(\.gz)?$", name.lower()):
@@ -126,6 +126,11 @@ def _top_genes(table: Table, top: float) -> pd.DataFrame:
         raise DistgenError(f"--top cannot be {top!r}. Give a fraction such as 0.1.")
     cells = table.read(range(table.width), header=True)
     genes, parts = pd.Series(as_text(cells[0]), dtype=str), []
+    if (unnamed := (genes == "") | genes.str.fullmatch(TOTAL)).any():
+        raise DistgenError(
+            f"{table.where(cells.index[unnamed.argmax()])}, names no gene. Fill it in, or delete the line if it "
+            "is a total."
+        )
     for place, tissue in enumerate(table.head[0][1:], 1):
         if not tissue:
             continue

@@ -1,6 +1,7 @@
 """Annotations that are no plain table: their lines, and rows of free text and of any length."""
 
 import csv
+import unicodedata
 from collections.abc import Iterator
 
 import numpy as np
@@ -57,7 +58,7 @@ def ragged_rows(file: InputFile) -> dict[int, list[str]]:
             require_room(_BYTES_PER_BYTE * (size := size + len(block)), file.name)
             every_line += _lines(block)
     lines = {
-        number: line
+        number: as_typed(line)
         for number, line in enumerate(every_line, 1)
         if line.strip(delimited.PADDING + ",;\x1a") and not line.startswith(("# ", "##", "sep="))
     }
@@ -75,6 +76,11 @@ def ragged_rows(file: InputFile) -> dict[int, list[str]]:
         while len(rows[number]) > 2 and not rows[number][-1]:
             rows[number].pop()
     return {number: cells for number, cells in rows.items() if any(cells)}
+
+
+def as_typed(text: str) -> str:
+    """Without the no-break spaces and separate accents that would make one pasted name two."""
+    return unicodedata.normalize("NFC", text).replace("\u00a0", " ")
 
 
 def matching(text: pa.Array | pd.Series, pattern: str) -> NDArray[np.bool_]:

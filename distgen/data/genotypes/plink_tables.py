@@ -17,12 +17,13 @@ from distgen.errors import DistgenError
 from distgen.runtime.files import File
 
 _FAM = "A .fam has no header, and a line per sample with FID, IID, father, mother, sex and any traits"
+_FAM_WIDTHS = range(5, LIMITS["columns"] + 1)
 _BIM = "A .bim has no header, and a line per variant with chromosome, ID, centimorgans, position, A1 and A2"
 
 
 def read_fam(file: File) -> tuple[pd.MultiIndex, pd.DataFrame]:
     """The samples, and the sixth and later columns as text."""
-    table = _Table.read(file, _FAM, range(5, LIMITS["columns"] + 1))
+    table = _Table.read(file, _FAM, _FAM_WIDTHS)
     require_at_most("samples", len(table.lines), file)
     families, people = table.column(0), table.column(1)
     # A header would move everybody on by one, often within the size of the .bed. It has a word for a sex.
@@ -45,7 +46,7 @@ def read_fam(file: File) -> tuple[pd.MultiIndex, pd.DataFrame]:
 
 def read_sexes(file: File) -> pd.Series:
     """A .fam's fifth column, as text."""
-    return _Table.read(file, _FAM, range(5, 1 << 20)).column(4).to_pandas()
+    return _Table.read(file, _FAM, _FAM_WIDTHS, columns=[4]).column(4).to_pandas()
 
 
 def read_bim(file: File) -> pa.Table:
