@@ -3,11 +3,23 @@
 A job is a function that takes a `Bench` and yields rows. Each module lists its own in `JOBS`, by name.
 """
 
-from benchmarks.jobs import ancestry, data, functional, gpu_kernels, kernels, linear, networks, scale, startup
+from benchmarks.jobs import (
+    ancestry,
+    data,
+    functional,
+    gpu_kernels,
+    kernels,
+    linear,
+    loading,
+    networks,
+    scale,
+    startup,
+)
 
 JOBS = (
     startup.JOBS
     | data.JOBS
+    | loading.JOBS
     | ancestry.JOBS
     | kernels.JOBS
     | linear.JOBS
