@@ -1,7 +1,8 @@
 """Errors that a user can mend. Their messages name the file, the cause and the remedy."""
 
 import re
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager
 from importlib import import_module
 from numbers import Integral
 from typing import Any
@@ -42,6 +43,17 @@ class ClusterError(TransientError):
 def without_credentials(text: str) -> str:
     """Strip the user, password and query from each URL in `text`."""
     return _QUERY.sub(r"\1", _USER.sub(r"\1", text))
+
+
+@contextmanager
+def blaming(subject: str | None) -> Iterator[None]:
+    """Say what an error is about, such as which of several models or traits."""
+    try:
+        yield
+    except DistgenError as error:
+        if subject is None:
+            raise
+        raise type(error)(f"{subject}: {error}") from None
 
 
 def require_choice(option: str, value: object, choices: Collection[object]) -> None:

@@ -53,7 +53,7 @@ def test_a_killed_worker_is_replaced(
         return call(self, function, which)
 
     if moment == "kernel":
-        monkeypatch.setattr("distgen.knn.estimator.ProductKernel", dying_recipe)
+        monkeypatch.setattr("distgen.kernels.assembly.ProductKernel", dying_recipe)
     else:
         monkeypatch.setattr(Residents, "call", kill_in_the_fifth_pass)
     scratch = tmp_path / "scratch" if shared_scratch else None

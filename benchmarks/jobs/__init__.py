@@ -13,6 +13,7 @@ from benchmarks.jobs import (
     loading,
     networks,
     scale,
+    several,
     startup,
 )
 
@@ -22,6 +23,7 @@ JOBS = (
     | loading.JOBS
     | ancestry.JOBS
     | kernels.JOBS
+    | several.JOBS
     | linear.JOBS
     | networks.JOBS
     | functional.JOBS

@@ -39,7 +39,7 @@ def knn_from_grm(bench: Bench) -> Iterator[Row]:
 def _answers(ours: Timing, mph: peers.MphRun | None) -> str:
     """What each side found, so that a fast wrong answer shows."""
     first = json.loads((ours.folder / "run" / "summary.json").read_text())["components"][0]
-    theirs = f", and MPH {mph.variance:.3f} (SE {mph.se:.3f})" if mph else ""
+    theirs = f", and MPH {mph.variances[0]:.3f} (SE {mph.errors[0]:.3f})" if mph else ""
     found = f"{first['variance']:.3f} (SE {first['se']:.3f})"
     return f"for the variance of K, simulated as 0.5, distgen found {found}{theirs}."
 

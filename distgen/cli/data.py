@@ -12,10 +12,9 @@ from distgen.cli.options import (
     DryRun,
     Filters,
     Geno,
+    KernelChoices,
     Kinship,
-    Missing,
     Overwrite,
-    Precision,
     Relatives,
     Seed,
     TraitOptions,
@@ -137,21 +136,16 @@ def kernel(
     geno: Geno,
     out: Annotated[str, option(None, "PREFIX", "Writes PREFIX.grm.bin, .grm.N.bin and .grm.id.")],
     filters: Filters,
-    kind: Annotated[
-        str, option("Kernel", "product", "product is the genetic relationship matrix.")
-    ] = "product",
-    missing: Missing = "mean",
-    precision: Precision = "auto",
+    kernel: KernelChoices,
     overwrite: Overwrite = False,
     dry_run: DryRun = False,
 ) -> None:
-    """Compute a kernel, and write it in GCTA's format."""
+    """Compute a kernel, or one for each kind and group, and write them in GCTA's format."""
     cohort = distgen.Cohort(geno, **vars(filters))
     if dry_run:
-        print_plan(distgen.plan_kernel(cohort, missing=missing, precision=precision))
+        print_plan(distgen.plan_kernel(cohort, **kernel.keywords()))
         return
-    done = distgen.write_kernel(
-        cohort, out, kind=kind, missing=missing, precision=precision, overwrite=overwrite
-    )
-    say(f"Wrote the kernel of {done['samples']:,} samples and {done['variants']:,} variants to {out}.grm.bin")
+    done = distgen.write_kernel(cohort, out, overwrite=overwrite, **kernel.keywords())
+    what = "the kernel" if done["kernels"] == 1 else f"{done['kernels']} kernels"
+    say(f"Wrote {what} of {done['samples']:,} samples and {done['variants']:,} variants to {done['files']}")
     print_section(left_out_section(done))

@@ -13,30 +13,30 @@ from distgen.cli.options import (
     Features,
     Filters,
     Grm,
-    Missing,
+    KernelChoices,
+    Mgrm,
     OptionalGeno,
     OutFolder,
     Overwrite,
-    Precision,
     RunOptions,
     Time,
     TraitOptions,
     option,
 )
 from distgen.cli.printing import print_run
-from distgen.cli.running import fit_or_plan
+from distgen.cli.running import fit_or_plan, fit_or_plan_each
 from distgen.cli.tuning import Folds
-from distgen.errors import DistgenError
 
 
 def knn(
     *,
     geno: OptionalGeno = None,
     grm: Grm = None,
+    mgrm: Mgrm = None,
     run: RunOptions,
     folds: Folds,
     dry_run: DryRun = False,
-    degree: Annotated[int, option("Model", "1|2|3", "The highest power of the kernel. 1 is GBLUP.")] = 2,
+    degree: Annotated[int, option("Model", "1|2|3", "The most kernels in a product. 1 is GBLUP.")] = 2,
     method: Annotated[
         str, option("Model", "iterated|minque0|minque1", "iterated converges to REML.")
     ] = "iterated",
@@ -49,26 +49,33 @@ def knn(
         option("Model", "FRACTION", "The population's share of cases, for liability heritability."),
     ] = None,
     max_iterations: Annotated[int, option("Model", "N", "More steps than this are an error.")] = 100,
-    missing: Missing = "mean",
-    precision: Precision = "auto",
+    leave_one_out: Annotated[
+        bool, option("Model", None, "Also predict each training person from the others.", "--leave-one-out")
+    ] = False,
+    kernel: KernelChoices,
     trait: TraitOptions,
     design: DesignOptions,
     filters: Filters,
 ) -> None:
     """Fit a kernel neural network: variance components, heritability and predictions."""
-    cohort = distgen.Cohort(geno or None, grm=_only(grm), **vars(trait), **vars(design), **vars(filters))
+    cohorts = distgen.Cohort.by_trait(
+        geno or None, grm=grm, mgrm=mgrm, **vars(trait), **vars(design), **vars(filters)
+    )
     model = distgen.KNN(
         degree,
         method=method,
         constrained=not unconstrained,
         batches=batches,
-        missing=missing,
-        precision=precision,
+        **kernel.keywords("kernel"),
         prevalence=prevalence,
+        leave_one_out=leave_one_out,
         max_iterations=max_iterations,
         seed=run.seed,
     )
-    fit_or_plan(model, cohort, run, folds, dry_run=dry_run)
+    if len(cohorts) > 1:
+        fit_or_plan_each(model, cohorts, run, folds, dry_run=dry_run)
+    else:
+        fit_or_plan(model, next(iter(cohorts.values())), run, folds, dry_run=dry_run)
 
 
 def predict(
@@ -76,6 +83,7 @@ def predict(
     run: Annotated[str, typer.Argument(metavar="RUN", help="A run folder, or a saved model.")],
     geno: OptionalGeno = None,
     grm: Grm = None,
+    mgrm: Mgrm = None,
     features: Features = None,
     out: OutFolder,
     match: Annotated[str, option(None, "position|id", "How to find the model's variants.")] = "position",
@@ -94,7 +102,8 @@ def predict(
     cohort = distgen.cohort_for(
         model,
         geno or None,
-        grm=_only(grm),
+        grm=grm,
+        mgrm=mgrm,
         features=features,
         covar=covar,
         time=time,
@@ -107,9 +116,3 @@ def predict(
         ),
         out,
     )
-
-
-def _only(prefixes: list[str] | None) -> str | None:
-    if prefixes and len(prefixes) > 1:
-        raise DistgenError(f"--grm was given {len(prefixes)} times, and a model takes one kernel. Give one.")
-    return prefixes[0] if prefixes else None

@@ -22,26 +22,14 @@ _GENO = "A VCF Zarr store, a PLINK prefix, a glob of filesets (one per chromosom
 Geno = Annotated[list[str], Argument(metavar="GENO", help=_GENO)]
 OptionalGeno = Annotated[list[str] | None, Argument(metavar="[GENO]", help=_GENO)]
 Grm = Annotated[
-    list[str] | None, option(None, "PREFIX", "A finished kernel in GCTA's format, instead of GENO.")
+    list[str] | None,
+    option(None, "PREFIX", "A finished kernel in GCTA's format, beside or instead of GENO. May be repeated."),
 ]
+Mgrm = Annotated[list[str] | None, option(None, "FILE", "A list of such prefixes, one on each line.")]
 OutFolder = Annotated[str, option(None, "DIR", "The folder to write.")]
 Overwrite = Annotated[bool, option(None, None, "Replace an earlier result.", "--overwrite")]
 DryRun = Annotated[bool, option(None, None, "Print the plan: memory, scratch space and time.", "--dry-run")]
 Seed = Annotated[int, Option(min=0, metavar="N", help="Makes every random choice repeat.")]
-Missing = Annotated[
-    str,
-    option(
-        "Kernel",
-        "mean|pairwise",
-        "Give a missing call the mean, or divide by the calls in common as GCTA does.",
-    ),
-]
-Precision = Annotated[
-    str,
-    option(
-        "Kernel", "auto|fast|full", "fast: int8 products and random traces. auto: full where that is cheap."
-    ),
-]
 Build = Annotated[str | None, option(None, "NAME", "The genotypes' genome build, such as GRCh37.")]
 Relatives = Annotated[
     list[str] | None,
@@ -70,7 +58,10 @@ class Filters(Group):
 @dataclass
 class TraitOptions(Group):
     pheno: Annotated[str | None, option("Trait", "FILE", "A table of traits. By default, the .fam.")] = None
-    trait: Annotated[str | None, option("Trait", "NAME|NUMBER", "The column to use.")] = None
+    trait: Annotated[
+        list[str] | None,
+        option("Trait", "NAME|NUMBER", "The column to use. knn, fnn and nn take several, or a glob."),
+    ] = None
     na: Annotated[
         list[str] | None, option("Trait", "VALUE", "Also means missing. COLUMN=VALUE for one column.")
     ] = None
@@ -78,6 +69,57 @@ class TraitOptions(Group):
     quantitative: Annotated[
         bool, option("Trait", None, "Read the trait as numbers even if it looks binary.", "--quantitative")
     ] = False
+
+    def __post_init__(self) -> None:
+        vars(self)["trait"] = self.trait[0] if self.trait and len(self.trait) == 1 else self.trait or None
+
+
+@dataclass
+class KernelChoices(Group):
+    kind: Annotated[
+        list[str] | None,
+        option(
+            "Kernel",
+            "NAMES",
+            "From product (the default), polynomial, gaussian, ibs, dominance, car, identity.",
+        ),
+    ] = None
+    coding: Annotated[str, option("Kernel", "standardized|centered|raw", "Of the genotypes.")] = (
+        "standardized"
+    )
+    weights: Annotated[str | None, option("Kernel", "FILE", "Variant IDs and their weights.")] = None
+    groups: Annotated[
+        str | None,
+        option("Kernel", "chromosome|maf|FILE", "A kernel for each. FILE has variant IDs and groups."),
+    ] = None
+    offset: Annotated[float, option("Kernel", "C", "Of the polynomial kernel (C + K)^D.")] = 1.0
+    power: Annotated[int, option("Kernel", "D", "Of the polynomial kernel.")] = 2
+    bandwidth: Annotated[float, option("Kernel", "SIGMA", "Of the Gaussian kernel.")] = 1.0
+    gamma: Annotated[
+        float | None,
+        option("Kernel", "NUMBER", "Of the car kernel. By default the variants' mean correlation."),
+    ] = None
+    missing: Annotated[
+        str,
+        option(
+            "Kernel",
+            "mean|pairwise",
+            "Give a missing call the mean, or divide by the calls in common as GCTA does.",
+        ),
+    ] = "mean"
+    precision: Annotated[
+        str,
+        option(
+            "Kernel",
+            "auto|fast|full",
+            "fast: int8 products and random traces. auto: full where that is cheap.",
+        ),
+    ] = "auto"
+
+    def keywords(self, kind: str = "kind") -> dict[str, Any]:
+        """With --kind under this name."""
+        others = {name: value for name, value in vars(self).items() if name != "kind"}
+        return {kind: ",".join(self.kind or ["product"]), **others}
 
 
 @dataclass

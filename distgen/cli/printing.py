@@ -38,6 +38,14 @@ def print_run(summary: Summary, out: str) -> None:
     say(f"\nReport: {out.rstrip('/')}/report.html")
 
 
+def print_traits(summary: Summary, out: str) -> None:
+    from distgen.report.traits import describe_traits, overview_section
+
+    typer.echo(describe_traits(summary))
+    print_section(overview_section(summary))
+    say(f"\nReport: {out.rstrip('/')}/report.html")
+
+
 def print_plan(plan: "Plan") -> None:
     from dask.utils import format_bytes, format_time
 

@@ -5,7 +5,7 @@ from typing import Any
 import distgen
 from distgen.cli.command import command_line
 from distgen.cli.options import RunOptions
-from distgen.cli.printing import print_plan, print_run
+from distgen.cli.printing import print_plan, print_run, print_traits
 from distgen.cli.tuning import Folds
 
 
@@ -19,4 +19,14 @@ def fit_or_plan(model: Any, cohort: Any, run: RunOptions, folds: Folds, *, dry_r
     else:
         print_run(
             distgen.run(model, cohort, **vars(run), **folds.keywords(), command=command_line()), run.out
+        )
+
+
+def fit_or_plan_each(model: Any, cohorts: Any, run: RunOptions, folds: Folds, *, dry_run: bool) -> None:
+    if dry_run:
+        print_plan(distgen.plan_traits(model, cohorts, **split_of(run), **folds.keywords()))
+    else:
+        print_traits(
+            distgen.run_traits(model, cohorts, **vars(run), **folds.keywords(), command=command_line()),
+            run.out,
         )

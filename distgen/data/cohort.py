@@ -1,6 +1,5 @@
 """The Cohort: genotypes, a trait and covariates, joined by ID."""
 
-import os
 from collections.abc import Sequence
 from copy import copy
 from functools import cached_property
@@ -15,7 +14,7 @@ from distgen.data.builds import common_build
 from distgen.data.dealing import Dealer
 from distgen.data.features import Features, read_features
 from distgen.data.filters import UsableVariants, filter_samples, filter_variants, location_of, sources_in
-from distgen.data.gcta import GctaFile
+from distgen.data.gcta import GctaFile, read_list
 from distgen.data.gennet_folder import GenNetFolder
 from distgen.data.genotypes import Genotypes, genotypes_from_array, open_genotypes
 from distgen.data.genotypes.datasets import dataset_of
@@ -46,7 +45,9 @@ class Cohort:
             NumPy or Dask array of ALT counts (variants × samples, with -1 or NaN for a missing call).
         samples: For an array, its people: IDs, or a table of FID and IID.
         variants: For an array, a table with any of the columns chromosome, position, id, ref and alt.
-        grm: The prefix of a GCTA relationship matrix, in the place of `genotypes`.
+        grm: Prefixes of GCTA relationship matrices, beside or in the place of `genotypes`. Only people who are in
+            all of them are kept.
+        mgrm: Files that list more such prefixes.
         features: Real values in the place of `genotypes`: a table with IDs and a column for each feature, or
             an .npz file with the arrays `values`, `samples` and `names`.
         build: The genotypes' genome build, such as "GRCh37". By default, the one that the store records.
@@ -72,11 +73,11 @@ class Cohort:
         samples: FID and IID.
         trait: None if none was asked for and the .fam has none. `require_trait` says why.
         covariates: A row for each sample. Columns are float64 or categorical, with NaN for missing.
-        grm: The relationship matrix, if the cohort has one in the place of genotypes.
+        grm: The first relationship matrix, if the cohort has such in the place of genotypes.
         features: These samples' real-valued inputs, if the cohort has them in the place of genotypes.
         build: The genome build, if known.
         notes: Sentences for the user on how the files were read.
-        grm_rows: Each sample's row in it.
+        grm_rows: Each sample's row in `grm`.
     """
 
     def __init__(
@@ -85,7 +86,8 @@ class Cohort:
         *,
         samples: Any = None,
         variants: pd.DataFrame | None = None,
-        grm: Location | GctaFile | None = None,
+        grm: Location | GctaFile | Sequence[Location | GctaFile] | None = None,
+        mgrm: Location | Sequence[Location] | None = None,
         features: TableSource | Features | None = None,
         build: str | None = None,
         pheno: TableSource | dict[str, Any] | None = None,
@@ -104,15 +106,21 @@ class Cohort:
         remove: Tables = (),
         extract: Tables = (),
         exclude: Tables = (),
+        _apart: bool = False,
     ) -> None:
-        if sum(given is not None for given in (genotypes, grm, features)) != 1:
+        prefixes: list[Any] = [
+            *sources_in(grm),
+            *(one for file in sources_in(mgrm) for one in read_list(file)),
+        ]
+        if (features is None) == (genotypes is None and not prefixes):
             raise DistgenError(
-                "Give either genotypes, a relationship matrix (--grm) or --features, and not both."
+                "Give either genotypes or relationship matrices (--grm), or else --features, and not both."
             )
         if transform is not None:
             require_choice("--transform", transform, ["rank-normal"])
         self.transform, self.na, self.case = transform, names_in(na), case
-        self.grm = GctaFile(grm) if isinstance(grm, str | os.PathLike) else grm
+        files = [one if isinstance(one, GctaFile) else GctaFile(one) for one in prefixes]
+        self.grm = files[0] if files and genotypes is None else None
         source = _opened(genotypes, samples, variants)
         self.notes = source.notes if source else ()
         self._split_notes: list[str] = []
@@ -138,6 +146,17 @@ class Cohort:
 
         self._people = People(self._everyone)
         self._sieve, lists = filter_samples(self._people, keep, remove)
+        self._grms = [
+            (file, np.arange(file.n_samples) if file is self.grm else file.rows_of(self._everyone))
+            for file in files
+        ]
+        for file, rows in self._grms:
+            if (rows < 0).all():
+                raise DistgenError(
+                    f"{file.prefix}.grm.id names nobody of {name}. It has {examples(map(' '.join, file.samples))}, "
+                    f"against {examples(map(' '.join, self._everyone))}. Give kernels of the same people."
+                )
+            self._sieve.drop(rows < 0, f"not in {file.prefix}.grm.id")
         found = read_phenotypes(
             self._people,
             source,
@@ -147,14 +166,15 @@ class Cohort:
             na=na,
             case=case,
             quantitative=quantitative,
+            apart=_apart,
         )
         self._records, self._why_no_trait = found.records + lists, found.why_no_trait
         self.notes = (*self.notes, *found.notes)
-        if transform and found.trait and found.trait.kind != "quantitative":
-            raise DistgenError(
-                f"The trait {found.trait.name!r} is {found.trait.kind}, and --transform needs a quantitative "
-                "one. Leave it out."
-            )
+        for each in filter(None, found.traits or [found.trait]):
+            if transform and each.kind != "quantitative":
+                raise DistgenError(
+                    f"The trait {each.name!r} is {each.kind}, and --transform needs a quantitative one. Leave it out."
+                )
 
         remedy = "Check --keep and --remove."
         kept = self._sieve.require_some("person", name, remedy)
@@ -177,12 +197,54 @@ class Cohort:
         self.samples: pd.MultiIndex = self._everyone[kept]
         self.features = real.take(kept) if real else None
         self.trait = found.trait and found.trait.take(kept)
+        self._others = [each.take(kept) for each in found.traits[1:]]
         self.covariates = pd.DataFrame(
             {key: values[kept] for key, values in found.covariates.items()}, index=self.samples
         )
         genome = source and source.select(samples=kept), self._variants.listed if self._variants else None
         self.ancestry = Ancestry.of(pcs, pc_extract, *genome, self.covariates.columns)
         self._records += self.ancestry.records
+
+    @classmethod
+    def by_trait(cls, genotypes: Any = None, **options: Any) -> dict[str, Self]:
+        """A cohort for each trait that `trait` names, as a list or a glob, from one reading of the files.
+
+        Each is read as it would be alone, but that none of the traits is a covariate of another.
+        """
+        first = cls(genotypes, **options, _apart=True)
+        traits, first._others = [first.trait or first.require_trait(), *first._others], []
+        cohorts = {trait.name: copy(first) for trait in traits}
+        for trait in traits:
+            cohorts[trait.name].trait = trait
+        return cohorts
+
+    @staticmethod
+    def union(cohorts: Sequence["Cohort"]) -> "Cohort":
+        """Everybody who is in any of these subsets of one cohort, without a trait or covariates."""
+        if not all(cohort.is_kin(cohorts[0]) for cohort in cohorts):
+            raise DistgenError(
+                "These cohorts were read apart. Read them together, with Cohort.by_trait(...)."
+            )
+        union = cohorts[0][[]]
+        union._rows, union._kept_rows = (
+            np.unique(np.concatenate([getattr(cohort, name) for cohort in cohorts]))
+            for name in ("_rows", "_kept_rows")
+        )
+        union.samples, union.trait = union._everyone[union._rows], None
+        union.covariates = pd.DataFrame(index=union.samples)
+        return union
+
+    def is_kin(self, other: "Cohort") -> bool:
+        """Whether both are subsets of one cohort, with the same variants and frequencies."""
+        return self._sieve is other._sieve and self._variants is other._variants
+
+    def places_in(self, other: "Cohort") -> NDArray[np.int64] | None:
+        """Each sample's place in `other`, if that is kin and has them all."""
+        if not self.is_kin(other):
+            return None
+        places = np.full(len(self._everyone), -1)
+        places[other._rows] = np.arange(len(other))
+        return None if (places[self._rows] < 0).any() else places[self._rows]
 
     def __len__(self) -> int:
         return len(self._rows)
@@ -284,6 +346,11 @@ class Cohort:
     @property
     def grm_rows(self) -> NDArray[np.int64]:
         return self._rows
+
+    @property
+    def grms(self) -> list[tuple[GctaFile, NDArray[np.int64]]]:
+        """Every relationship matrix, with each sample's row in it."""
+        return [(file, rows[self._rows]) for file, rows in self._grms]
 
     @property
     def has_covariates(self) -> NDArray[np.bool_]:

@@ -28,7 +28,7 @@ from distgen.data.variant_names import place_names
 from distgen.errors import DistgenError
 from distgen.ops.packed import MISSING, NO_ALT, ONE_ALT, TWO_ALT
 
-_VARIANT_ID = re.compile(r"id|snps?|(rs|snp|variant|marker)(id|name)?")
+VARIANT_ID = re.compile(r"id|snps?|(rs|snp|variant|marker)(id|name)?")
 
 
 def sources_in(option: Any) -> list[TableSource]:
@@ -110,7 +110,7 @@ def filter_variants(genotypes: Genotypes, extract: Any, exclude: Any) -> tuple[S
 def _read_variant_list(table: Table, variants: pd.DataFrame) -> tuple[NDArray[np.bool_], dict[str, Any]]:
     ids = as_text(variants["id"])
     names = [plain_name(cell) for row in table.head[:1] for cell in row]
-    named = [position for position, name in enumerate(names) if _VARIANT_ID.fullmatch(name)]
+    named = [position for position, name in enumerate(names) if VARIANT_ID.fullmatch(name)]
     cells = table.read(named or range(max(table.width, 1)), header=bool(named))
     # Any cell may be an ID, as for PLINK, so that a .bim or a line of IDs will do.
     texts = [as_text(column) for _, column in cells.items()]

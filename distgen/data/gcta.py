@@ -8,8 +8,9 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from distgen.data.genotypes.source import sample_index
+from distgen.data.ids import People
 from distgen.data.limits import require_shape
-from distgen.data.tables import Table
+from distgen.data.tables import InputFile, Table
 from distgen.errors import DistgenError
 from distgen.runtime.files import File
 
@@ -22,10 +23,7 @@ class GctaFile:
     """
 
     def __init__(self, prefix: str | os.PathLike[str]) -> None:
-        given = File.at(prefix)
-        # A prefix may itself end in ".grm".
-        suffix = re.search(r"\.grm(\.bin|\.N\.bin|\.id)?$", given.url)
-        stem = given.removesuffix(suffix[0]) if suffix and not (given + ".grm.id").exists() else given
+        stem = _stem(prefix)
         self.prefix, self._file = stem.url, stem + ".grm.bin"
         self._name = self._file.url
         self.samples = _read_ids(Table(stem + ".grm.id", "--grm"))
@@ -39,6 +37,17 @@ class GctaFile:
                 f"{expected:,}. One of the two is cut short or from another run: copy or compute both again."
             )
 
+    def rows_of(self, samples: pd.MultiIndex) -> NDArray[np.int64]:
+        """Each person's row, or -1."""
+        wanted = People(samples)
+        rows = People(self.samples).match(wanted.fid, wanted.iid)
+        if (twice := pd.Index(rows).duplicated() & ~samples.duplicated() & (rows >= 0)).any():
+            raise DistgenError(
+                f"{self.prefix}.grm.id has no family IDs, and the IID {samples[twice.argmax()][1]!r} is that of "
+                "several people. Give it the FID and IID of the genotypes."
+            )
+        return rows
+
     def read_rows(self, start: int, stop: int) -> NDArray[np.float32]:
         """The lower triangle of these rows, diagonal included, flat. Safe to call from several threads."""
         if not 0 <= start <= stop <= self.n_samples:
@@ -46,6 +55,37 @@ class GctaFile:
         entries = np.empty(triangle_size(stop) - triangle_size(start), "<f4")
         self._file.read_into([(4 * triangle_size(start), entries)])
         return entries
+
+
+def read_list(location: str | os.PathLike[str]) -> list[str]:
+    """The prefixes in a list for --mgrm, one on each line.
+
+    As for GCTA, a relative one counts from the working folder. If it is not there, it counts from the list's.
+    """
+    file = InputFile(location, "--mgrm")
+    with file.open() as stream:
+        lines = [line.strip().strip('"') for line in stream.read().decode("utf-8-sig").splitlines()]
+    folder, prefixes = File.at(location).location.rpartition("/")[0], []
+    for number, line in enumerate(lines, 1):
+        if not line or line.startswith("#"):
+            continue
+        places = [line, f"{folder}/{line}"]
+        if not (found := [place for place in places if (_stem(place) + ".grm.id").exists()]):
+            raise DistgenError(
+                f"{file.name}, line {number}, names {line[:200]!r}, and there is no such .grm.id. Put the prefix "
+                "of one kernel, and nothing else, on each line."
+            )
+        prefixes.append(found[0])
+    if not prefixes:
+        raise DistgenError(f"{file.name} is empty. Put the prefix of one kernel on each line.")
+    return prefixes
+
+
+def _stem(prefix: str | os.PathLike[str]) -> File:
+    given = File.at(prefix)
+    # A prefix may itself end in ".grm".
+    suffix = re.search(r"\.grm(\.bin|\.N\.bin|\.id)?$", given.url)
+    return given.removesuffix(suffix[0]) if suffix and not (given + ".grm.id").exists() else given
 
 
 def triangle_size(n: int) -> int:

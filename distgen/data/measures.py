@@ -49,15 +49,15 @@ class LongTable(SampleTable):
         return replace(rows, cells=cells)
 
 
-def several_traits(table: SampleTable, trait: Any) -> list[str]:
+def several_traits(source: str, columns: Sequence[str], trait: Any) -> list[str]:
     """The columns that --trait lists, by name, glob or number. A matching name wins."""
     items = trait if isinstance(trait, list | tuple) else [] if trait is None else [trait]
     chosen, texts = [], [str(item).strip() for item in items]
     for item in (
-        part for text in texts for part in ([text] if text in table.columns else names_in(text) or [text])
+        part for text in texts for part in ([text] if text in columns else names_in(text) or [text])
     ):
-        found = [item] if item in table.columns else [name for name in table.columns if matches(name, [item])]
-        chosen += found or [choose_trait(table.name, table.columns, item)]
+        found = [item] if item in columns else [name for name in columns if matches(name, [item])]
+        chosen += found or [choose_trait(source, columns, item)]
     return list(dict.fromkeys(chosen))
 
 

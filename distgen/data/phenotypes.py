@@ -23,11 +23,13 @@ class Phenotypes:
     """What is known of the people beside their genotypes.
 
     Attributes:
+        traits: Each of those that were read apart. The first is `trait`.
         why_no_trait: The message for whoever needs a trait, if there is none.
         records: A description of each table that was read.
     """
 
     trait: Trait | None = None
+    traits: list[Trait] = field(default_factory=list)
     why_no_trait: str = ""
     covariates: dict[str, Any] = field(default_factory=dict)
     records: list[dict[str, Any]] = field(default_factory=list)
@@ -47,8 +49,9 @@ def read_phenotypes(
     na: Any,
     case: str | float | None,
     quantitative: bool,
+    apart: bool = False,
 ) -> Phenotypes:
-    """Read the trait and the covariates. `Cohort` describes the options."""
+    """Read the trait and the covariates. `Cohort` describes the options. Several traits `apart` are no vector."""
     patterns, categorical, na = names_in(covar_name), names_in(categorical), names_in(na)
     coding: dict[str, Any] = {"na": na, "case": case, "quantitative": quantitative}
     found, origin, names = Phenotypes(), None, []
@@ -64,23 +67,31 @@ def read_phenotypes(
         found.records.append(record)
     elif pheno is not None:
         table = reader(pheno, "--pheno", people, unnamed="PHENO")
-        names, chosen = list(table.columns), several_traits(table, trait)
+        names, chosen = list(table.columns), several_traits(table.name, table.columns, trait)
         if time is not None:
             found.trait, record, found.notes = read_curves(table, chosen, time, na)
-        elif len(chosen) > 1:
+        elif len(chosen) > 1 and not apart:
             found.trait, record = read_vector(table, chosen, na)
         else:
-            name = choose_trait(table.name, table.columns, next(iter(chosen), None))
-            rows = table.read([name])
-            column = Column(rows.cells[name], name, table.name, table.table.where)
-            by_row = read_trait(column, categorical=matches(name, categorical), **coding)
-            found.trait, record = replace(by_row, values=rows.spread(by_row.values, np.nan)), rows.record
+            rows = table.read(chosen := chosen or [choose_trait(table.name, table.columns, None)])
+            for name in chosen:
+                column = Column(rows.cells[name], name, table.name, table.table.where)
+                by_row = read_trait(column, categorical=matches(name, categorical), **coding)
+                found.traits.append(replace(by_row, values=rows.spread(by_row.values, np.nan)))
+            found.trait, record = found.traits[0], rows.record
+            if len(chosen) > 1:
+                if not sources_in(covar) and (both := [name for name in chosen if name in patterns]):
+                    raise DistgenError(
+                        f"{both[0]!r} is among the traits. Take it out of --trait or --covar-name."
+                    )
+                table.withhold(chosen)
         found.records.append(record)
         origin = table, found.trait.name
     else:
         try:
-            found.trait = fam_trait(genotypes, trait, categorical, **coding)
-            names = [found.trait.name]
+            listed = _fam_columns(genotypes, trait) if apart else [trait]
+            found.traits = [fam_trait(genotypes, each, categorical, **coding) for each in listed]
+            found.trait, names = found.traits[0], [each.name for each in found.traits]
         except DistgenError as error:
             if trait is not None or case is not None or quantitative:
                 raise
@@ -111,8 +122,8 @@ def read_phenotypes(
                     f"{option} names the column {pattern!r}, which no table has. The columns are: "
                     f"{examples(dict.fromkeys(names), 20) or 'none (give them with --covar)'}."
                 )
-    if found.trait:
-        _refuse_trait_as_covariate(found.trait, found.covariates)
+    for each in filter(None, found.traits or [found.trait]):
+        _refuse_trait_as_covariate(each, found.covariates)
     if found.trait and (measures := found.trait.measures):
         if case is not None or any(
             matches(name, categorical) for name in (found.trait.name, *measures.names)
@@ -138,6 +149,12 @@ def fam_trait(
     cells = traits[name].set_axis(pd.RangeIndex(1, len(traits) + 1))
     column = Column(cells, name, source, lambda line: f"{source}, line {line}")
     return read_trait(column, categorical=matches(name, categorical), in_fam=True, **coding)
+
+
+def _fam_columns(genotypes: Genotypes | None, trait: Any) -> list[Any]:
+    if genotypes is None or trait is None or (columns := genotypes.source_traits().columns).empty:
+        return [trait]
+    return several_traits(f"The .fam of {location_of(genotypes)}", list(columns), trait)
 
 
 def _refuse_trait_as_covariate(trait: Trait, covariates: dict[str, Any]) -> None:

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from distgen.kernels.coding import Dominance
 from distgen.kernels.operator import Array, Indices
 from distgen.kernels.pairwise import add_shared_calls
 from distgen.kernels.rounding import (
@@ -17,6 +18,7 @@ from distgen.kernels.rounding import (
     Int8Rounding,
     Operand,
     Rounding,
+    UnevenRounding,
 )
 from distgen.kernels.standardized import Standardized
 from distgen.kernels.tiles import Tiles, map_spans, span_length
@@ -72,7 +74,8 @@ class CpuBuilder(Builder):
         self, tiles: Tiles, rows: Standardized, columns: Standardized, factor: float, *, fast: bool
     ) -> None:
         super().__init__(tiles, rows, columns, factor)
-        self.rounding = Int8Rounding(rows, columns) if fast and int8_is_usable() else None
+        rounding = UnevenRounding if isinstance(rows, Dominance) else Int8Rounding
+        self.rounding = rounding(rows, columns) if fast and int8_is_usable() else None
         self._buffers: dict[tuple[str, int], NDArray[np.int8]] = {}
 
     def load(self, span: slice) -> tuple[Packed, Packed]:

@@ -1,40 +1,44 @@
-"""A small kernel held as one float64 matrix."""
+"""Small kernels held as float64 matrices."""
 
 import numpy as np
 
-from distgen.kernels.operator import MAX_DEGREE, Array
+from distgen.kernels.operator import Array, Mask, Moments
+from distgen.ops.monomials import count_monomials, monomials
 
 
 class DenseKernel:
-    """The `KernelOperator` for exact fits. It keeps each Hadamard power that it is asked for."""
+    """The `KernelOperator` for exact fits, of one matrix or a stack. It keeps each monomial that it is asked for."""
 
-    def __init__(self, matrix: Array) -> None:
-        self._powers = [matrix]
-        self.n_samples = len(matrix)
+    def __init__(self, matrices: Array) -> None:
+        self._matrices, self.n_samples = matrices, matrices.shape[-1]
+        self._monomials: dict[tuple[int, ...], Array] = {
+            (number,): one for number, one in enumerate(matrices.reshape(-1, *matrices.shape[-2:]))
+        }
+        self.n_kernels = len(self._monomials)
 
-    def power(self, degree: int) -> Array:
-        while len(self._powers) < degree:
-            self._powers.append(self._powers[-1] * self._powers[0])
-        return self._powers[degree - 1]
+    def monomials(self, count: int) -> list[Array]:
+        wanted, known = monomials(self.n_kernels, count), self._monomials
+        for factors in wanted:
+            if factors not in known:
+                known[factors] = known[factors[:-1]] * known[factors[-1:]]
+        return [known[factors] for factors in wanted]
 
     def multiply(self, polynomials: Array, vectors: Array) -> Array:
-        products = [self.power(index + 1) @ vectors for index in range(polynomials.shape[1])]
+        products = [matrix @ vectors for matrix in self.monomials(polynomials.shape[1])]
         return np.tensordot(polynomials, products, axes=1)
 
-    def diagonal(self) -> Array:
-        return self._powers[0].diagonal().copy()
-
-    def power_sums(self) -> Array:
-        sums = np.zeros(2 * MAX_DEGREE)
-        for rows in np.array_split(self._powers[0], self.n_samples // 16 + 1):
-            powers = np.ones_like(rows)
-            for index in range(len(sums)):
-                powers *= rows
-                sums[index] += powers.sum()
-        return sums
+    def moments(self, degree: int, kept: Mask | None = None) -> Moments:
+        if kept is not None:
+            return DenseKernel(self.to_dense(kept)).moments(degree)
+        terms = self.monomials(count_monomials(self.n_kernels, degree))
+        return Moments(
+            np.array([matrix.diagonal() for matrix in terms[: self.n_kernels]]),
+            np.array([matrix.sum() for matrix in terms]),
+            np.array([[np.vdot(first, second) for second in terms] for first in terms]),
+        )
 
     def subset(self, samples: slice) -> "DenseKernel":
-        return DenseKernel(self._powers[0][samples, samples].copy())
+        return DenseKernel(self._matrices[..., samples, samples].copy())
 
-    def to_dense(self) -> Array:
-        return self._powers[0]
+    def to_dense(self, kept: Mask | None = None) -> Array:
+        return self._matrices if kept is None else self._matrices.compress(kept, -2).compress(kept, -1)

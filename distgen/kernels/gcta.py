@@ -11,7 +11,6 @@ import xxhash
 from distgen.data.gcta import GctaFile, triangle_size
 from distgen.errors import DistgenError
 from distgen.kernels.operator import Indices
-from distgen.kernels.product import ProductKernel, SharedCalls
 from distgen.kernels.recipe import Recipe
 from distgen.kernels.tiled import hold_kernel
 from distgen.kernels.tiles import TileGrid, Tiles, span_length
@@ -26,13 +25,15 @@ SUFFIXES = (".grm.bin", ".grm.N.bin", ".grm.id")
 _CHUNK_ROWS = 64
 
 
-def write_gcta(prefix: str, recipe: ProductKernel, samples: pd.MultiIndex, *, purpose: str) -> dict[str, int]:
-    """Compute and write the kernel, each entry's divisor, and the IDs. Returns `TiledKernel.facts`."""
+def write_gcta(
+    prefix: str, recipe: Recipe, divisors: Recipe | int, samples: pd.MultiIndex, *, purpose: str
+) -> dict[str, int]:
+    """Compute and write one kernel, each entry's divisor, and the IDs. Returns `TiledKernel.facts`."""
     values, counts, ids = (Path(prefix + suffix) for suffix in SUFFIXES)
     runtime, grid = current_runtime(), recipe.grid
 
     def constant_rows(rows: slice) -> Tile:
-        return np.broadcast_to(np.full(rows.stop, recipe.divisor, np.float32), (span_length(rows), rows.stop))
+        return np.broadcast_to(np.full(rows.stop, divisors, np.float32), (span_length(rows), rows.stop))
 
     def write(files: dict[Path, Callable[[slice], Tile]]) -> None:
         # A thread for each file, since writes to one file wait for each other.
@@ -41,11 +42,13 @@ def write_gcta(prefix: str, recipe: ProductKernel, samples: pd.MultiIndex, *, pu
 
     with runtime.job():
         with hold_kernel(recipe, purpose=purpose, reserved=writing_bytes(grid)) as kernel:
-            write({values: kernel.lower_rows} | ({} if recipe.pairwise else {counts: constant_rows}))
+            write(
+                {values: kernel.lower_rows} | ({counts: constant_rows} if isinstance(divisors, int) else {})
+            )
             facts = kernel.facts
-        if recipe.pairwise:
-            with hold_kernel(SharedCalls(recipe), purpose=purpose, reserved=writing_bytes(grid)) as divisors:
-                write({counts: divisors.lower_rows})
+        if isinstance(divisors, Recipe):
+            with hold_kernel(divisors, purpose=purpose, reserved=writing_bytes(grid)) as shared:
+                write({counts: shared.lower_rows})
     ids.write_text("".join(f"{family}\t{person}\n" for family, person in samples), encoding="utf-8")
     return facts
 
@@ -100,7 +103,7 @@ class GctaKernel(Recipe):
         return {}
 
 
-@lru_cache(maxsize=1)
+@lru_cache(maxsize=256)
 def fingerprint(file: GctaFile) -> str:
     """A hash of the kernel's entries."""
 

@@ -8,9 +8,10 @@ import numpy as np
 from dask.utils import format_bytes
 
 from distgen.errors import DistgenError
-from distgen.kernels.operator import Array
+from distgen.kernels.operator import Array, Mask
 from distgen.kernels.recipe import Recipe, Room
 from distgen.kernels.tiles import Position, Tile, TileGrid, Tiles, arithmetic_on, span_length
+from distgen.ops.monomials import count_monomials
 from distgen.ops.tiles import Piece
 from distgen.runtime import current_runtime
 from distgen.runtime.devices import free_card_bytes
@@ -88,10 +89,7 @@ class TileHolder:
             self._scratch.clear()
 
     def multiply(self, polynomials: Array, vectors: Tile, window: slice) -> Tile:
-        """This panel's share of (c₁·K + c₂·K∘K + …) @ `vectors`, for each row c of `polynomials`.
-
-        K is the diagonal block of the samples in `window`.
-        """
+        """This panel's share of `KernelOperator.multiply`, for the diagonal block of the samples in `window`."""
         multiply = partial(
             self._arithmetic.multiply,
             polynomials=polynomials,
@@ -104,9 +102,19 @@ class TileHolder:
             total += other
         return total
 
-    def moments(self, window: slice) -> list[Array]:
-        """This panel's share of a diagonal block's `power_sums`, and of its diagonal."""
-        shares = self._compute(partial(self._arithmetic.moments, n_rows=span_length(window)), window)
+    def moments(self, degree: int, window: slice, kept: Mask | None) -> list[Array]:
+        """This panel's share of a diagonal block's `moments` or `stack_moments`, with zeros for those not kept."""
+        arithmetic, layers, n_rows = self._arithmetic, self.grid.layers, span_length(window)
+
+        def add(pieces: Iterator[Piece]) -> tuple[Array, Array]:
+            if kept is not None:
+                ones = arithmetic.to_device(kept.astype(np.float32))
+                pieces = ((i, k, tile * (ones[i, None] * ones[k])) for i, k, tile in pieces)
+            if layers == 1:
+                return arithmetic.moments(pieces, n_rows)
+            return arithmetic.stack_moments(pieces, n_rows, layers, count_monomials(layers, degree))
+
+        shares = self._compute(add, window)
         return [np.sum(parts, axis=0) for parts in zip(*shares, strict=True)]
 
     def pieces(self, rows: slice, columns: slice) -> list[Piece]:
@@ -118,6 +126,22 @@ class TileHolder:
             return [(down, across, tile.copy() if self._scratch else tile) for down, across, tile in copies]
 
         return [piece for share in self._visit(collect, rows, columns) for piece in share]
+
+    def gathered(self, window: slice, kept: Mask) -> list[Piece]:
+        """The `pieces` of a diagonal block's samples that are `kept`, with their places among those."""
+        ends = np.append(0, np.cumsum(kept))
+
+        def collect(pieces: Iterator[Piece]) -> list[Piece]:
+            return [
+                (
+                    slice(ends[i.start], ends[i.stop]),
+                    slice(ends[k.start], ends[k.stop]),
+                    self._arithmetic.to_host(tile[..., kept[i], :][..., kept[k]]),
+                )
+                for i, k, tile in pieces
+            ]
+
+        return [piece for share in self._visit(collect, window, window) for piece in share]
 
     def _compute(self, task: Callable[[Iterator[Piece]], Result], window: slice) -> list[Result]:
         """`_visit` a diagonal block, with each piece on the device."""
@@ -135,9 +159,9 @@ class TileHolder:
             buffer = np.empty(self.grid.tile_bytes // 4 if self._scratch else 0, np.float32)
             for i, k in share:
                 if (tile := self._kept.get((i, k))) is None:
-                    height, width = self.grid.shape((i, k))
-                    self._load(i, k, tile := buffer[: height * width].reshape(height, width))
-                yield down[i][0], across[k][0], tile[down[i][1], across[k][1]]
+                    shape = self.grid.shape((i, k))
+                    self._load(i, k, tile := buffer[: np.prod(shape)].reshape(shape))
+                yield down[i][0], across[k][0], tile[..., down[i][1], across[k][1]]
 
         runtime = current_runtime()
         count = max(1, min(runtime.threads, len(chosen))) if self._arithmetic.THREADED else 1

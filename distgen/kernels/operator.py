@@ -1,5 +1,6 @@
 """What a solver may ask of a kernel."""
 
+from dataclasses import dataclass
 from typing import Protocol
 
 import numpy as np
@@ -7,29 +8,44 @@ from numpy.typing import NDArray
 
 Array = NDArray[np.float64]
 Indices = NDArray[np.int64]
+Mask = NDArray[np.bool_]
 
-MAX_DEGREE = 3
+
+@dataclass(frozen=True)
+class Moments:
+    """Sums over the entries of the monomials up to some degree.
+
+    Attributes:
+        diagonals: A row for each kernel.
+        totals: Each monomial's sum.
+        products: tr(H_r H_s) for each two. An operator that holds no entries cannot tell.
+    """
+
+    diagonals: Array
+    totals: Array
+    products: Array | None
 
 
 class KernelOperator(Protocol):
-    """A symmetric kernel K, known through products with its Hadamard powers."""
+    """Symmetric kernels of the same samples, known through products with their Hadamard monomials.
+
+    The monomials are in the order of `distgen.ops.monomials`. Those of one kernel are K, K∘K and K∘K∘K. Where a
+    method takes `kept`, it describes the block of those samples alone.
+    """
 
     n_samples: int
+    n_kernels: int
 
     def multiply(self, polynomials: Array, vectors: Array) -> Array:
-        """For each row c of `polynomials`, (c₁·K + c₂·K∘K + …) @ `vectors`, stacked."""
+        """For each row c of `polynomials`, (c₁·H₁ + c₂·H₂ + …) @ `vectors`, stacked.
 
-    def diagonal(self) -> Array:
-        """The diagonal of K."""
-
-    def power_sums(self) -> Array:
-        """The sums of K's entries raised to the powers 1 to 2 · `MAX_DEGREE`.
-
-        An operator that holds no entries gives the first alone, and multiplies by no higher power.
+        An operator that holds no entries multiplies by no monomial above degree 1.
         """
 
-    def subset(self, samples: slice) -> "KernelOperator":
-        """The kernel of a run of the samples."""
+    def moments(self, degree: int, kept: Mask | None = None) -> Moments: ...
 
-    def to_dense(self) -> Array:
-        """K as one matrix."""
+    def subset(self, samples: slice) -> "KernelOperator":
+        """The kernels of a run of the samples."""
+
+    def to_dense(self, kept: Mask | None = None) -> Array:
+        """The kernel as one matrix, or several as a stack of them."""

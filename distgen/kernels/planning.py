@@ -1,30 +1,13 @@
 """The memory, scratch space and time that a kernel's tiles would take."""
 
-import numpy as np
 from dask.utils import format_bytes
 
-from distgen.data.cohort import Cohort
-from distgen.kernels.gcta import GctaKernel
 from distgen.kernels.holder import sweep_length
-from distgen.kernels.product import ProductKernel
 from distgen.kernels.recipe import Recipe, Room
-from distgen.kernels.standardized import Standardized
 from distgen.kernels.tiled import is_durable, streamed_length
 from distgen.ops.int8 import int8_is_usable
 from distgen.runtime import current_runtime, plan
 from distgen.runtime.plan import Step
-
-
-def sketch_recipe(rows: Cohort, columns: Cohort | None = None, *, missing: str, precision: str) -> Recipe:
-    """A recipe of the right shape that has read no genotypes, and so is good for planning alone.
-
-    It counts every listed variant, since only a pass could tell which are constant.
-    """
-    if rows.grm is not None:
-        return GctaKernel(rows.grm, rows.grm_rows, None if columns is None else columns.grm_rows)
-    sides = [side.listed_genotypes for side in (rows, columns) if side is not None]
-    standardized = [Standardized(side, np.full(side.n_variants, 0.5)) for side in sides if side]
-    return ProductKernel(*standardized, missing=missing, precision=precision)
 
 
 def plan_tiles(recipe: Recipe, *, reserved: int) -> tuple[Step, float]:
@@ -36,7 +19,7 @@ def plan_tiles(recipe: Recipe, *, reserved: int) -> tuple[Step, float]:
     room = _room(recipe, n_tiles, reserved)
     length, spilled = sweep_length(grid, n_tiles, room, durable=durable), n_tiles - room.kept
     sweeps = sum(-(-count // length) for count in (spilled, room.kept - room.on_card, room.on_card))
-    size = 4 * grid.n_entries
+    size = grid.nbytes
     where = [f"{room.on_card / n_tiles:.0%} on the GPU"] * (recipe.device == "cuda")
     where += [f"{spilled / n_tiles:.0%} in scratch"] * (spilled > 0)
     in_host = room.kept - room.on_card + (recipe.copies - 1) * room.computed * (recipe.filled_on == "cpu")
@@ -76,7 +59,7 @@ def _room(recipe: Recipe, n_tiles: int, reserved: int) -> Room:
 
 def _arithmetic(recipe: Recipe) -> tuple[str, float]:
     """What is multiplied, and all workers' multiply-adds in a second."""
-    runtime, fast = current_runtime(), isinstance(recipe, ProductKernel) and recipe.fast
+    runtime, fast = current_runtime(), recipe.fast
     if recipe.filled_on == "cuda":
         rate = plan.CARD_FLOAT16_MULTIPLY_ADDS if fast else plan.CARD_FLOAT32_MULTIPLY_ADDS
         return "float16 " if fast else "float32 ", rate * runtime.n_workers
@@ -87,9 +70,7 @@ def _arithmetic(recipe: Recipe) -> tuple[str, float]:
 
 def _seconds(recipe: Recipe, sweeps: int) -> float:
     grid = recipe.grid
-    reading = (
-        sweeps * grid.n_columns * recipe.entry_cost / plan.GENOTYPES + 4 * grid.n_entries / plan.SCRATCH_BYTES
-    )
+    reading = sweeps * grid.n_columns * recipe.entry_cost / plan.GENOTYPES + grid.nbytes / plan.SCRATCH_BYTES
     return (
         recipe.entry_cost * grid.n_entries / _arithmetic(recipe)[1]
         + reading / current_runtime().total_threads

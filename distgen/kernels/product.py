@@ -71,7 +71,7 @@ class ProductKernel(Recipe):
 
     def describe(self) -> list[object]:
         calls = [side.genotypes.fingerprint() for side in (self.rows, self.columns)]
-        return [*calls, self.rows.frequencies, self.rows.swapped, self.pairwise, self.divisor, self.fast]
+        return [*calls, self.rows.levels, self.columns.levels, self.pairwise, self.divisor, self.fast]
 
     def work_bytes(self) -> int:
         grid = self.grid

@@ -35,6 +35,8 @@ class Recipe(ABC):
     entry_cost = 0
     #: How many arrays of a tile's size are held while a tile is computed.
     copies = 1
+    #: Whether it takes the fast product where it can.
+    fast = False
 
     @property
     def filled_on(self) -> str:
@@ -48,6 +50,10 @@ class Recipe(ABC):
         )
         self.device = current_runtime().device_for(cost / plan.INT8_MULTIPLY_ADDS)
         self.grid = TileGrid.of(n_rows, n_columns, tile_size, self.device)
+
+    def adopt(self, grid: TileGrid, device: str) -> None:
+        """Take the layout of the stack that this is a layer of."""
+        self.grid, self.device = grid, device
 
     @abstractmethod
     def fill(self, tiles: Tiles, advance: Advance) -> dict[str, int]:
@@ -103,7 +109,7 @@ class Room:
         """
         grid = recipe.grid
         free = spare - reserved - recipe.work_bytes() - _SLACK_BYTES
-        fewest = min(n_tiles, _FEWEST_TILES) * recipe.copies
+        fewest = min(n_tiles, max(2, _FEWEST_TILES // grid.layers)) * recipe.copies
         if (lack := (fewest if recipe.filled_on == "cpu" else 1) * grid.tile_bytes - free) > 0:
             raise DistgenError(
                 f"The kernel of {grid.n_rows:,} × {grid.n_columns:,} samples needs {format_bytes(budget + lack)} "

@@ -11,7 +11,8 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from distgen.kernels.operator import Array, Indices
+from distgen.kernels.coding import Coded
+from distgen.kernels.operator import Array, Indices, Mask
 from distgen.kernels.standardized import Standardized
 from distgen.ops.expand import expand_samples
 from distgen.ops.int8 import choose_factors
@@ -33,6 +34,7 @@ _RARE_WEIGHT_ERROR = 4e-4
 _RANDOM_SAMPLES = 96
 _FRAGILE_SAMPLES = 16
 _PIECE_VARIANTS = 1024
+_TRIED_FACTORS = 32
 
 
 @dataclass(frozen=True)
@@ -102,6 +104,12 @@ class Rounding(ABC):
     def _blocks(self, span: slice) -> list[Block]:
         """The variants of which none alone could break the contract, in the order in which to try them."""
 
+    def _is_safe(self, levels: Array, errors: Array) -> Mask:
+        """Whether each variant is, given the errors of its levels on both sides together."""
+        # Whoever holds a level has a diagonal entry of at least its square.
+        norms = np.sqrt(np.maximum(self._smallest_norm, levels**2))
+        return (errors / norms).max(axis=1) * (np.abs(levels) / norms).max(axis=1) <= _VARIANT_MAX
+
     def _sampled_error(self, block: Block, offset: int, row_slab: Packed, column_slab: Packed) -> Array:
         def rounded_and_exact(
             side: Standardized, slab: Packed, operand: Operand, sample: Indices
@@ -127,10 +135,11 @@ class Int8Rounding(Rounding):
             self._rows.weights[span],
             np.maximum(self._rows.missing_rates[span], self._columns.missing_rates[span]),
         )
-        shifted_means = 2 * self._rows.frequencies[span] - 1
+        shifted_means = self._rows.dosages[span][:, MISSING] - 1
         limits = np.where(weights > _RARE_WEIGHT, _RARE_WEIGHT_ERROR, np.inf)
         exponents, left, right = choose_factors(weights, shifted_means, missing_rates, limits).T
-        weight_error = np.abs(2.0**exponents * left * right / weights - 1)
+        ratios = 2.0**exponents * left * right / weights
+        weight_error = np.abs(ratios - 1)
         mean_error = (missing_rates > 0) * np.maximum(
             _rounding_error(left, shifted_means), _rounding_error(right, shifted_means)
         )
@@ -143,9 +152,56 @@ class Int8Rounding(Rounding):
         for exponent in np.unique(exponents[safe]):
             for variants in split_evenly(np.flatnonzero(safe & (exponents == exponent)), BLOCK_VARIANTS):
                 operands = [
-                    _operand(side.dosages[span][variants], factors[variants])
+                    _operand(side, span.start + variants, factors[variants], 1)
                     for side, factors in ((self._rows, left), (self._columns, right))
                 ]
+                # Other codings can give all variants one weight, which is then mostly rounded to one side.
+                bias = ratios[variants].mean() if isinstance(self._rows, Coded) else 1
+                blocks.append(Block(variants, 2.0**exponent / bias, *operands))
+        return blocks
+
+
+class UnevenRounding(Rounding):
+    """The same product for dosages of 0, 1 and any third value. The wider they range, the smaller the factors.
+
+    So the rounding is coarser, and the more so the rarer the allele.
+    """
+
+    def _blocks(self, span: slice) -> list[Block]:
+        rows = self._rows
+        dosages, weights, frequencies = (
+            self._columns.dosages[span],
+            rows.weights[span][:, None],
+            rows.frequencies[span],
+        )
+        third, mean = np.delete(dosages, MISSING, axis=1).min(axis=1)[:, None], dosages[:, [MISSING]]
+        third_rates = np.minimum(frequencies, 1 - frequencies)[:, None] ** 2
+        missing_rates = np.maximum(rows.missing_rates[span], self._columns.missing_rates[span])[:, None]
+        largest = np.maximum(1, 252 // (1 - third))
+
+        def cost(factors: Array) -> Array:
+            errors = _rounding_error(factors, third), _rounding_error(factors, mean)
+            return weights * (third_rates * errors[0] ** 2 + missing_rates * errors[1] ** 2)
+
+        finest = np.ceil(np.log2(weights / largest**2))
+        exponents = finest + np.repeat([0, 1], _TRIED_FACTORS)
+        left = np.maximum(1, largest - np.tile(np.arange(_TRIED_FACTORS), 2))
+        right = np.clip(np.rint(weights / 2**exponents / left), 1, largest)
+        weight_errors = 2**exponents * left * right / weights - 1
+        best = np.arange(len(left)), (weight_errors**2 + cost(left) + cost(right)).argmin(axis=1)
+        exponents, left, right = exponents[best], left[best], right[best]
+
+        errors = np.abs(weight_errors[best][:, None] * rows.levels[span]) + np.sqrt(weights) * sum(
+            _rounding_error(factors[:, None], dosages) for factors in (left, right)
+        )
+        safe = self._is_safe(rows.levels[span], errors) & (third[:, 0] > -251)
+        blocks = []
+        for exponent in np.unique(exponents[safe]):
+            for variants in split_evenly(np.flatnonzero(safe & (exponents == exponent)), BLOCK_VARIANTS):
+                operands = []
+                for side, factors in ((rows, left[variants]), (self._columns, right[variants])):
+                    middles = np.rint(factors * (1 + third[variants, 0]) / 2) / factors
+                    operands.append(_operand(side, span.start + variants, factors, middles[:, None]))
                 blocks.append(Block(variants, 2.0**exponent, *operands))
         return blocks
 
@@ -156,9 +212,7 @@ class HalfRounding(Rounding):
     def _blocks(self, span: slice) -> list[Block]:
         exact = self._rows.levels[span]
         errors = np.abs(exact.astype(np.float16) - exact) / np.maximum(np.abs(exact), 1e-300)
-        # Whoever holds a level has a diagonal entry of at least its square.
-        shares = np.abs(exact) / np.sqrt(np.maximum(self._smallest_norm, exact**2))
-        safe = 2 * (errors * shares).max(axis=1) * shares.max(axis=1) <= _VARIANT_MAX
+        safe = self._is_safe(exact, 2 * errors * np.abs(exact))
         is_rare = self._rows.weights[span] > _RARE_WEIGHT
         safe &= ~is_rare | (2 * (errors * (np.abs(exact) > 1)).max(axis=1) <= _RARE_WEIGHT_ERROR)
 
@@ -175,13 +229,17 @@ def split_evenly(variants: Indices, largest: int) -> list[Indices]:
     return np.array_split(variants, -(-len(variants) // largest)) if len(variants) else []
 
 
-def _operand(dosages: Array, factors: Indices) -> Operand:
-    # Centring on one copy keeps every level within int8 for factors up to 127.
-    scaled = (dosages - 1) * factors[:, None]
-    return Operand(np.rint(scaled).astype(np.int8), scaled[:, MISSING].copy())
+def _operand(
+    side: Standardized, variants: Indices, factors: NDArray[np.number], middles: Array | int
+) -> Operand:
+    """Dosages are counted from the `middles` of their ranges, which keeps every level within int8."""
+    scaled = (side.dosages[variants] - middles) * factors[:, None]
+    # A missing call has a level of 0, and so stands at the centre, unless the genotypes are not centred.
+    centres = scaled[:, MISSING] - factors * side.levels[variants, MISSING] / np.sqrt(side.weights[variants])
+    return Operand(np.rint(scaled).astype(np.int8), centres)
 
 
-def _rounding_error(factors: Indices, shifted_means: Array) -> Array:
+def _rounding_error(factors: NDArray[np.number], shifted_means: Array) -> Array:
     scaled = factors * shifted_means
     return np.abs(np.rint(scaled) - scaled) / np.maximum(factors, 1)
 

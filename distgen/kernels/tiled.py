@@ -2,14 +2,14 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from functools import cached_property, partial
+from functools import partial
 from operator import attrgetter, methodcaller
 
 import numpy as np
 import xxhash
 
 from distgen.kernels.holder import TileHolder, in_runs, room_here
-from distgen.kernels.operator import Array
+from distgen.kernels.operator import Array, Mask, Moments
 from distgen.kernels.recipe import Recipe, Room
 from distgen.kernels.tiles import Position, Tiles, arithmetic_on, span_length
 from distgen.ops.tiles import Tile
@@ -25,11 +25,11 @@ _STREAMED_BYTES, _STREAMED_ROWS = 1 << 29, 8
 
 
 class TiledKernel:
-    """The `KernelOperator` over holders' tiles. Hadamard powers are formed tile by tile and never stored."""
+    """The `KernelOperator` over holders' tiles. Hadamard products are formed tile by tile and never stored."""
 
-    def __init__(self, holders: Residents[TileHolder], window: slice) -> None:
+    def __init__(self, holders: Residents[TileHolder], window: slice, n_kernels: int) -> None:
         self._holders, self._window = holders, window
-        self.n_samples = span_length(window)
+        self.n_samples, self.n_kernels = span_length(window), n_kernels
 
     @property
     def facts(self) -> dict[str, int]:
@@ -40,25 +40,32 @@ class TiledKernel:
 
     def multiply(self, polynomials: Array, vectors: Array) -> Array:
         shares = self._holders.call(
-            methodcaller("multiply", polynomials, vectors.astype(np.float32), self._window)
+            methodcaller("multiply", polynomials, vectors.astype(np.float32, copy=False), self._window)
         )
         return sum(shares[1:], shares[0].astype(np.float64))
 
-    def diagonal(self) -> Array:
-        return self._moments[1]
-
-    def power_sums(self) -> Array:
-        return self._moments[0]
+    def moments(self, degree: int, kept: Mask | None = None) -> Moments:
+        shares = self._holders.call(methodcaller("moments", degree, self._window, kept))
+        sums, diagonals = (np.sum(parts, axis=0) for parts in zip(*shares, strict=True))
+        diagonals = np.atleast_2d(diagonals)[:, slice(None) if kept is None else kept]
+        if self.n_kernels > 1:
+            return Moments(diagonals, sums[-1, :-1], sums[:-1, :-1])
+        powers = np.arange(degree)
+        return Moments(diagonals, sums[:degree], sums[np.add.outer(powers, powers) + 1])
 
     def subset(self, samples: slice) -> "TiledKernel":
-        return TiledKernel(self._holders, self._shifted(samples))
+        return TiledKernel(self._holders, self._shifted(samples), self.n_kernels)
 
-    def to_dense(self) -> Array:
-        dense = np.empty((self.n_samples, self.n_samples))
-        for share in self._holders.call(methodcaller("pieces", self._window, self._window)):
+    def to_dense(self, kept: Mask | None = None) -> Array:
+        window, size = self._window, self.n_samples if kept is None else np.count_nonzero(kept)
+        asked = (
+            methodcaller("pieces", window, window) if kept is None else methodcaller("gathered", window, kept)
+        )
+        dense = np.empty((self.n_kernels, size, size))
+        for share in self._holders.call(asked):
             for rows, columns, tile in share:
-                dense[rows, columns], dense[columns, rows] = tile, tile.T
-        return dense
+                dense[:, rows, columns], dense[:, columns, rows] = tile, tile.swapaxes(-1, -2)
+        return dense if self.n_kernels > 1 else dense[0]
 
     def lower_rows(self, rows: slice) -> Tile:
         """Some rows, as far as the last one's diagonal. Entries above the diagonal are arbitrary."""
@@ -71,11 +78,6 @@ class TiledKernel:
 
     def _shifted(self, samples: slice) -> slice:
         return slice(self._window.start + samples.start, self._window.start + samples.stop)
-
-    @cached_property
-    def _moments(self) -> list[Array]:
-        shares = self._holders.call(methodcaller("moments", self._window))
-        return [np.sum(parts, axis=0) for parts in zip(*shares, strict=True)]
 
 
 @contextmanager
@@ -109,7 +111,7 @@ def hold_kernel(recipe: Recipe, *, purpose: str = "", reserved: int = 0) -> Iter
             )
             holders = Residents([partial(build, recipe, panel, folder) for panel in panels])
         with holders:
-            yield TiledKernel(holders, slice(0, recipe.grid.n_rows))
+            yield TiledKernel(holders, slice(0, recipe.grid.n_rows), recipe.grid.layers)
 
 
 def is_durable(recipe: Recipe) -> bool:
@@ -120,7 +122,7 @@ def is_durable(recipe: Recipe) -> bool:
 
 
 def multiply_once(recipe: Recipe, polynomial: Array, vector: Array) -> Array:
-    """(c₁·K + c₂·K∘K + …) @ `vector`, for a matrix of any size whose tiles are dropped once they are used."""
+    """(c₁·H₁ + c₂·H₂ + …) @ `vector`, for a matrix of any size whose tiles are dropped once they are used."""
     runtime = current_runtime()
     panels = recipe.grid.panels(runtime.n_workers)
     recipe.prepare()
@@ -128,6 +130,32 @@ def multiply_once(recipe: Recipe, polynomial: Array, vector: Array) -> Array:
         stream = partial(_Streamed, recipe, polynomial, vector.astype(np.float32), _for_workers(advance))
         with Residents([partial(stream, panel) for panel in panels]) as results:
             return np.sum(results.call(attrgetter("product")), axis=0)
+
+
+def to_matrix(recipe: Recipe) -> Array:
+    """A small matrix, whole. Of a symmetric one, too, both halves."""
+    recipe.prepare()
+    if recipe.filled_on == "cpu":
+        return _Whole(recipe).matrix
+    with Residents([partial(_Whole, recipe)]) as worker:  # this process may have no card
+        return worker.call(attrgetter("matrix"))[0]
+
+
+class _Whole:
+    def __init__(self, recipe: Recipe) -> None:
+        grid = recipe.grid
+        tiles, self.matrix = (
+            Tiles(grid, grid.panels(1)[0], recipe.filled_on),
+            np.empty((grid.n_rows, grid.n_columns)),
+        )
+        recipe.fill(tiles, lambda steps: None)
+        for (i, k), tile in tiles.items():
+            self.matrix[grid.rows[i], grid.columns[k]] = entries = tiles.arithmetic.to_host(tile)
+            if grid.symmetric:
+                self.matrix[grid.columns[k], grid.rows[i]] = entries.T
+
+    def close(self) -> None:
+        """It holds nothing but the matrix."""
 
 
 def streamed_length(recipe: Recipe, room: Room) -> int:

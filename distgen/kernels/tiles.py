@@ -1,7 +1,8 @@
 """How a matrix is cut into tiles, and a group of them in memory."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from copy import copy
+from dataclasses import dataclass, replace
 from functools import cached_property
 from importlib import import_module
 from itertools import pairwise
@@ -23,16 +24,18 @@ TILE_SIZE = 768
 #: A product of this size takes ten times as long as queueing it does.
 CARD_TILE_SIZE = 4096
 _SMALLEST_TILE = 256
+_MOST_WHOLE_LAYERS = 8
 
 
 @dataclass(frozen=True)
 class TileGrid:
-    """A symmetric matrix keeps only the tiles on and below its diagonal."""
+    """A symmetric matrix keeps only the tiles on and below its diagonal. Several are `layers` of each tile."""
 
     n_rows: int
     n_columns: int
     size: int
     symmetric: bool
+    layers: int = 1
 
     @classmethod
     def of(
@@ -46,6 +49,11 @@ class TileGrid:
         if size % 4:
             raise ValueError(f"A tile must start on a whole byte of genotypes, so not every {size}.")
         return cls(n_rows, width, size, symmetric=n_columns is None)
+
+    def stacked(self, layers: int) -> Self:
+        """The grid of this many such matrices. Its tiles are smaller, so that a few of them always fit."""
+        size = self.size // 2 if layers > _MOST_WHOLE_LAYERS and self.size >= TILE_SIZE else self.size
+        return replace(self, size=size, layers=layers)
 
     @cached_property
     def rows(self) -> list[slice]:
@@ -62,9 +70,13 @@ class TileGrid:
         )
 
     @property
+    def nbytes(self) -> int:
+        return 4 * self.layers * self.n_entries
+
+    @property
     def tile_bytes(self) -> int:
         """Of the largest tile."""
-        return 4 * min(self.size, self.n_rows) * min(self.size, self.n_columns)
+        return 4 * self.layers * min(self.size, self.n_rows) * min(self.size, self.n_columns)
 
     def most_rows(self, n_tiles: int) -> int:
         """In how many rows a run of this many tiles can lie."""
@@ -72,8 +84,9 @@ class TileGrid:
             len(self.rows), 2 + (isqrt(2 * n_tiles) if self.symmetric else n_tiles // len(self.columns))
         )
 
-    def shape(self, position: Position) -> tuple[int, int]:
-        return span_length(self.rows[position[0]]), span_length(self.columns[position[1]])
+    def shape(self, position: Position) -> tuple[int, ...]:
+        sides = span_length(self.rows[position[0]]), span_length(self.columns[position[1]])
+        return (self.layers, *sides) if self.layers > 1 else sides
 
     def panels(self, count: int) -> list[list[Position]]:
         """All tiles, row by row, in at most `count` runs of nearly equal area."""
@@ -103,6 +116,13 @@ class Tiles(dict[Position, Tile]):
         self.rows = {i: grid.rows[i] for i, _ in positions}
         self.columns = {k: grid.columns[k] for _, k in positions}
         super().__init__(zip(positions, self.arithmetic.zeros(list(map(grid.shape, positions))), strict=True))
+
+    def layer(self, number: int) -> Self:
+        """One matrix of a stack, in the same memory."""
+        view = copy(self)
+        view.grid = replace(self.grid, layers=1)
+        view.update({position: tile[number] for position, tile in self.items()})
+        return view
 
     def for_each(self, task: Callable[[int, int, Tile], Result]) -> list[Result]:
         """Run `task(row, column, tile)` on every tile, in parallel."""

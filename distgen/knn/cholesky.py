@@ -13,8 +13,8 @@ from distgen.knn.terms import Terms
 _PROBE_BLOCK = 256
 
 
-def cholesky_bytes(n_samples: int, degree: int) -> int:
-    return 8 * n_samples**2 * (degree + 1) + 8 * n_samples * _PROBE_BLOCK * 6 * (degree + 1)
+def cholesky_bytes(n_samples: int, n_terms: int) -> int:
+    return 8 * n_samples * n_terms * (n_samples + 6 * _PROBE_BLOCK)
 
 
 class CholeskySolver(Solver):
@@ -24,17 +24,19 @@ class CholeskySolver(Solver):
     short_step = 1e-5
 
     def __init__(self, terms: Terms, design: Array, trait: Array) -> None:
-        self._kernel = DenseKernel(terms.kernel.to_dense())
-        super().__init__(Terms(self._kernel, terms.degree), design, trait)
+        kernel = DenseKernel(terms.kernel.to_dense())
+        super().__init__(terms.on(kernel), design, trait)
+        self._monomials = kernel.monomials(terms.n_terms - 1)
         self._basis_products = self.terms.each(self.fixed.basis)
         # LAPACK fills one triangle, in Fortran order. The other stays zero.
         self._triangle = np.empty((terms.n_samples, terms.n_samples), order="F")
 
     def set_components(self, theta: Array) -> None:
         work, basis = self._triangle, self.fixed.basis
-        np.multiply(self._kernel.power(1), theta[0], out=work.T)
-        for power in range(2, self.terms.degree + 1):
-            blas.daxpy(self._kernel.power(power).ravel(), work.T.ravel(), a=theta[power - 1])
+        weights = theta[:-1] @ self.terms.expansion
+        np.multiply(self._monomials[0], weights[0], out=work.T)
+        for weight, matrix in zip(weights[1:], self._monomials[1:], strict=True):
+            blas.daxpy(matrix.ravel(), work.T.ravel(), a=weight)
         work[np.diag_indices_from(work)] += theta[-1]
         # Replace V along the design by a multiple of I: with Π = I − QQ', this is ΠVΠ + level·QQ'.
         level = abs(theta @ self.terms.mean_diagonals)
@@ -52,9 +54,12 @@ class CholeskySolver(Solver):
 
     def solve_trait_with_traces(self, *, rough: bool) -> tuple[Array, Array]:
         diagonal = self._triangle.diagonal()
-        terms = [self._kernel.power(power) for power in range(1, self.terms.degree + 1)]
-        traces = [2 * np.vdot(self._triangle.T, term) - diagonal @ term.diagonal() for term in terms]
-        return self.solve(self.trait[:, None])[:, 0], np.array([[*traces, diagonal.sum()]])
+        traces = [
+            2 * np.vdot(self._triangle.T, each) - diagonal @ each.diagonal() for each in self._monomials
+        ]
+        return self.solve(self.trait[:, None])[:, 0], np.array(
+            [[*self.terms.expansion @ traces, diagonal.sum()]]
+        )
 
     def probes(self, most: int | None = None) -> Iterator[Array]:
         n_samples = self.terms.n_samples
@@ -70,6 +75,10 @@ class CholeskySolver(Solver):
             block += block.T - np.diag(block.diagonal())
             traits[fold, column] -= lstsq(block, solved[fold], cond=1e-11, lapack_driver="gelsy")[0]
         return self.solve(traits)
+
+    def errors_left_out(self) -> Array:
+        diagonal = np.where(self.fixed.is_alone(), np.nan, self._triangle.diagonal())
+        return self.solve(self.trait[:, None])[:, 0] / diagonal
 
     def log_likelihood(self) -> float:
         quadratic = self.trait @ self.solve(self.trait[:, None])[:, 0]

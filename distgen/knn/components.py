@@ -9,7 +9,7 @@ from distgen.errors import DistgenError
 from distgen.kernels.operator import Array
 from distgen.knn.equations import invert
 from distgen.knn.minque import Estimate
-from distgen.knn.terms import Terms, term_names
+from distgen.knn.terms import Terms
 
 # An estimate that correlates with the residual's below this cannot be told from noise.
 _UNDETERMINED_CORRELATION = -0.95
@@ -35,10 +35,13 @@ def describe_components(estimate: Estimate, terms: Terms, liability_factor: floa
 
     determined = determined_terms(estimate.covariance, terms)
     components: list[dict[str, Any]] = [
-        {"name": name, **describe(chosen), "determined": bool(known)}
-        for name, chosen, known in zip(term_names(n_terms - 1), np.eye(n_terms), determined, strict=True)
+        {"name": name, "degree": int(power), **describe(chosen), "determined": bool(known)}
+        for name, power, chosen, known in zip(
+            terms.names, terms.powers, np.eye(n_terms), determined, strict=True
+        )
     ]
-    heritability = {"estimate": components[0]["share"], "se": components[0]["share_se"]}
+    kernels = describe(1.0 * (terms.powers == 1))
+    heritability = {"estimate": kernels["share"], "se": kernels["share_se"]}
     result: dict[str, Any] = {"components": components, "heritability": heritability}
     if liability_factor is not None:
         result["liability_heritability"] = {
@@ -46,28 +49,38 @@ def describe_components(estimate: Estimate, terms: Terms, liability_factor: floa
         }
     if not determined.all():
         names = [component["name"] for component in components if not component["determined"]]
-        result["residual_and_undetermined"] = {"name": " + ".join(names), **describe(1.0 - determined)}
+        name = " + ".join(names if len(names) <= 4 else [f"{len(names) - 1} products", names[-1]])
+        result["residual_and_undetermined"] = {"name": name, **describe(1.0 - determined)}
     return result
 
 
 def determined_terms(covariance: Array, terms: Terms) -> Array:
     """Which components the data can tell from the residual. The residual is determined if all others are.
 
-    Each power is judged in the model that ends with it: beside a still higher power, which is closer to
-    I again, its correlation with the residual would say nothing. K is always kept, and its standard
-    error says how well it is known.
+    Each product is judged beside the determined terms of lower degree alone: beside another product, which is
+    as close to I, its correlation with the residual would say nothing. The kernels themselves are always kept,
+    and their standard errors say how well they are known.
 
     An estimate can also look sharp for poor reasons: one pair of twins, or a few outlying people who
     carry many rare variants. So the kernel's pairs of people must tell something too, whatever the trait.
     """
-    determined = np.ones(len(covariance), bool)
-    for term in range(1, len(covariance) - 1):
-        model = np.ix_(*[[*range(term + 1), -1]] * 2)
-        if (
-            _correlation_with_residual(invert(covariance)[model]) < _UNDETERMINED_CORRELATION
-            or _correlation_with_residual(terms.gram_between_people()[model]) < _UNINFORMED_CORRELATION
-        ):
-            determined[term:] = False
+    determined, powers = np.ones(len(covariance), bool), terms.powers
+    if terms.degree == 1:
+        return determined
+    informations = {
+        _UNDETERMINED_CORRELATION: invert(covariance),
+        _UNINFORMED_CORRELATION: terms.gram_between_people(),
+    }
+    for term in np.flatnonzero(powers > 1):
+        lower = np.flatnonzero(determined & (powers > 0) & (powers < powers[term]))
+        factors, model = terms.factors[term], np.ix_(*[[*lower, term, -1]] * 2)
+        determined[term] = all(
+            terms.factors.index(factors[:place] + factors[place + 1 :]) in lower
+            for place in range(len(factors))
+        ) and all(
+            _correlation_with_residual(matrix[model]) >= least for least, matrix in informations.items()
+        )
+    determined[-1] = determined.all()
     return determined
 
 

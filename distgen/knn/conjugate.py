@@ -23,9 +23,10 @@ FOLD_TOLERANCE = 1e-3
 FINAL_TOLERANCE = 1e-5
 
 
-def conjugate_bytes(n_samples: int, degree: int, n_fixed: int) -> int:
-    """The blocks of vectors that a solve holds: about twelve, and the probes' products and the folds' designs."""
-    return 8 * n_samples * ((_FIRST_PROBES + 1) * (12 + 2 * degree) + 14 * n_fixed)
+def conjugate_bytes(n_samples: int, n_terms: int, n_fixed: int, n_folds: int) -> int:
+    """The blocks of vectors that a solve holds: about ten, and the probes' products and the folds' designs."""
+    blocks = 10 + 2 * n_terms + 2 * max(0, n_terms - 4)
+    return 8 * n_samples * ((_FIRST_PROBES + 1) * blocks + (4 + n_folds) * n_fixed)
 
 
 class ConjugateSolver(Solver):
@@ -94,7 +95,9 @@ class ConjugateSolver(Solver):
         trait = self.trait[:, None]
         solved = self._iterate(trait, self.fixed.remove, FINAL_TOLERANCE, self._trait_start())
         traits, starts = np.tile(trait, len(folds)), self._fold_starts(np.tile(solved, len(folds)), project)
-        return np.hstack([solved, self._iterate(traits, project, FOLD_TOLERANCE, starts)])
+        # The start knows each fold's own traits. The smaller the fold, the less of that shows in the residual.
+        tolerance = FOLD_TOLERANCE * min(1, np.sqrt(10 * max(map(len, folds)) / len(trait)))
+        return np.hstack([solved, self._iterate(traits, project, tolerance, starts)])
 
     def _draw(self, count: int) -> Array:
         return self.fixed.remove(self._random.choice([-1.0, 1.0], (self.terms.n_samples, count)))

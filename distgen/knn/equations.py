@@ -27,19 +27,24 @@ def unweighted_equations(solvers: Sequence[Solver]) -> tuple[Array, Array]:
             matrices.append(solver.terms.gram()[None] - 2 * _inner(outer, outer) + _inner(inner, inner))
         else:
             traces = solver.terms.n_samples * solver.terms.mean_diagonals - inner.trace(axis1=1, axis2=2)
-            matrices.append(_probed_gram(solver, *traces))
+            matrices.append(_probed_gram(solver, traces[:-1], traces[-1]))
         targets.append(products[:, :, 0] @ solver.trait)
     return np.sum(matrices, axis=0), np.sum(targets, axis=0)
 
 
-def _probed_gram(solver: Solver, trace: float, freedom: float) -> Array:
-    """tr(ΠH_rΠH_s) for K and I, once for each probe. Only tr(E²) is left to them, with E = K less its mean."""
-    ((products, probes),) = solver.projected_probe_products()
-    excess, count = products - trace / freedom * probes, probes.shape[1]
-    squares, zeros = (count * np.einsum("ib,ib->b", excess, side) for side in (excess, probes))
-    # z'Ez averages zero, and for a product kernel z'E²z follows it with about this slope.
-    squares -= squares.mean() / max(trace, 1e-300) * zeros
-    return np.array([[[square + trace**2 / freedom, trace], [trace, freedom]] for square in squares])
+def _probed_gram(solver: Solver, traces: Array, freedom: float) -> Array:
+    """tr(ΠH_rΠH_s) once for each probe. Only tr(E_r E_s) is left to them, with E a kernel less its multiple of I."""
+    (products,) = solver.projected_probe_products()
+    probes, count = products[-1], products.shape[2]
+    excess = products[:-1] - (traces / freedom)[:, None, None] * probes
+    by_probe = np.ascontiguousarray(excess.transpose(2, 0, 1))
+    squares = count * (by_probe @ by_probe.transpose(0, 2, 1))
+    if len(traces) == 1:
+        # z'Ez averages zero, and for a product kernel z'E²z follows it with about this slope.
+        zeros = count * np.einsum("ib,ib->b", excess[0], probes)
+        squares[:, 0, 0] -= squares.mean() / max(traces[0], 1e-300) * zeros
+    whole = np.append(traces, freedom)
+    return np.outer(whole, whole) / freedom + np.pad(squares, ((0, 0), (0, 1), (0, 1)))
 
 
 def weighted_equations(solvers: Sequence[Solver]) -> tuple[Array, Array]:
@@ -115,7 +120,11 @@ def _factorise(matrix: Array) -> tuple[Array, Array]:
         scaled = matrix / np.outer(scales, scales)
         if np.linalg.eigvalsh(scaled)[0] > _SMALLEST_PIVOT**2:
             return scales, np.linalg.cholesky(scaled)
-    remedy = "Lower --degree, do without --unconstrained, or" if len(matrix) > 2 else "Check the kernel, or"
+    remedy = (
+        "Lower --degree, use fewer kernels, do without --unconstrained, or"
+        if len(matrix) > 2
+        else "Check the kernel, or"
+    )
     raise DistgenError(
         "The variance components cannot be told apart: on these samples one term of the covariance is a "
         f"combination of the others. {remedy} use more samples and variants."

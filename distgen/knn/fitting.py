@@ -1,26 +1,36 @@
 """One fit of a kernel to a trait: choose the solvers, estimate the components, and solve for prediction."""
 
+from collections.abc import Sequence
 from contextlib import AbstractContextManager, suppress
 from dataclasses import dataclass
 from itertools import accumulate, pairwise
 
 import numpy as np
+import xxhash
 
 from distgen.data.splits import stratified_groups
 from distgen.errors import ConvergenceError, DistgenError
+from distgen.kernels.definitions import Definitions
 from distgen.kernels.operator import Array, Indices
 from distgen.kernels.precision import factorising_is_cheap
 from distgen.kernels.tiles import span_length
 from distgen.knn.cholesky import CholeskySolver, cholesky_bytes
 from distgen.knn.conjugate import ConjugateSolver, conjugate_bytes
 from distgen.knn.costs import matrix_free_is_cheaper
+from distgen.knn.equations import unweighted_equations
+from distgen.knn.identifiable import require_distinct, require_few_terms
 from distgen.knn.lanczos import LanczosSolver
 from distgen.knn.minque import RESIDUAL_FLOOR, Estimate, estimate_components, safe_residual, trait_variance
 from distgen.knn.solver import FixedEffects, NotPositiveDefinite, Solver
+from distgen.knn.sparing import SparingSolver
 from distgen.knn.terms import Terms
+from distgen.ops.monomials import count_monomials
 from distgen.runtime import current_runtime
 
 FOLDS = 10
+#: Where V is not factorised, leaving one out is leaving out one of this many folds.
+SMALL_FOLDS = 192
+_FOLDS_AT_ONCE = 48
 
 # What an exact fit costs, in products of two n × n matrices.
 _EXACT_COST = {"iterated": 5, "minque0": 12, "minque1": 25}
@@ -42,6 +52,7 @@ class Settings:
     precision: str
     max_iterations: int
     seed: int
+    leave_one_out: bool = False
 
 
 @dataclass(frozen=True)
@@ -52,12 +63,14 @@ class Blup:
         beta: The fixed effects, by generalised least squares.
         alpha: V⁻¹(y − Xβ).
         cross_validated: Each sample's score from the other folds' traits, at the same components.
+        left_out: Each sample's score from all the others' traits, if that was asked for.
         log_likelihood: The restricted log-likelihood, where V was factorised.
     """
 
     beta: Array
     alpha: Array
     cross_validated: Array
+    left_out: Array | None
     log_likelihood: float | None
 
 
@@ -67,18 +80,32 @@ class Problem:
     Attributes:
         order: The samples as the kernel must have them, so that each batch is a block on its diagonal.
         exact: Whether the components come from exact traces.
+        n_genetic: How many terms there are beside I.
+        n_left_out_folds: Into how many folds leaving one out deals the samples.
         nbytes: The memory that solving needs beside the kernel.
     """
 
-    def __init__(self, design: Array, trait: Array, *, binary: bool, settings: Settings) -> None:
+    def __init__(
+        self,
+        design: Array,
+        trait: Array,
+        *,
+        binary: bool,
+        settings: Settings,
+        kernel_names: Sequence[str] = ("K",),
+    ) -> None:
         self._design, self._trait, self._binary, self.settings = design, trait, binary, settings
+        self._in_step = False
         n_samples, n_fixed = design.shape
-        needed = n_fixed + settings.degree + 1 + _SPARE_SAMPLES
+        require_few_terms(kernel_names, settings.degree, max(0, n_samples - settings.batches * n_fixed))
+        self.n_genetic = count_monomials(len(kernel_names), settings.degree)
+        n_terms = self.n_genetic + 1
+        needed = n_fixed + n_terms + _SPARE_SAMPLES
         if n_samples // settings.batches < needed:
             where = "There are" if settings.batches == 1 else f"Each of {settings.batches:,} batches has"
             raise DistgenError(
                 f"{where} {n_samples // settings.batches:,} training samples, and {n_fixed} fixed effects with "
-                f"{settings.degree + 1} components need at least {needed}. Use more samples, or fewer "
+                f"{n_terms} components need at least {needed}. Use more samples, or fewer "
                 "covariates or --batches, or lower --degree."
             )
         if np.linalg.norm(FixedEffects(design).remove(trait)) < 1e-6 * np.linalg.norm(trait - trait.mean()):
@@ -92,15 +119,21 @@ class Problem:
         self.order = np.concatenate(batches)
         sizes = [len(batch) for batch in batches]
         self._batches = [slice(*ends) for ends in pairwise([0, *accumulate(sizes)])]
-        exact_bytes = sum(cholesky_bytes(size, settings.degree) for size in sizes)
-        self.exact_cost = _EXACT_COST[settings.method] * sum(size**3 for size in sizes)
-        cheap = factorising_is_cheap(sizes, _EXACT_COST[settings.method])
+        exact_bytes = sum(cholesky_bytes(size, n_terms) for size in sizes)
+        # A step of an iterated fit is one factorisation. The others multiply each term with each.
+        products = _EXACT_COST[settings.method] * (
+            1 if settings.method == "iterated" else max(1, n_terms / 4) ** 2
+        )
+        self.exact_cost = products * sum(size**3 for size in sizes)
+        cheap = factorising_is_cheap(sizes, products)
         cheap &= exact_bytes <= _MOST_AUTO_BYTES
         self.exact = settings.precision == "full" or (settings.precision == "auto" and cheap)
         self._ends_exact = self.exact and (settings.batches == 1 or factorising_is_cheap([n_samples], 1))
-        at_end = cholesky_bytes(n_samples, settings.degree) if self._ends_exact else 0
+        at_end = cholesky_bytes(n_samples, n_terms) if self._ends_exact else 0
+        self.n_left_out_folds = n_samples if self._ends_exact else min(SMALL_FOLDS, n_samples)
+        n_folds = _FOLDS_AT_ONCE if settings.leave_one_out else FOLDS
         self.nbytes = max(exact_bytes * self.exact, at_end) + conjugate_bytes(
-            n_samples, settings.degree, n_fixed
+            n_samples, n_terms, n_fixed, n_folds
         )
         current_runtime().require_memory(
             self.nbytes,
@@ -108,19 +141,31 @@ class Problem:
             "Use --precision fast, or --batches." if self.exact else "Raise --memory.",
         )
 
-    def is_matrix_free(self, n_variants: int, missing: str) -> bool:
-        """Whether to multiply with the genotypes rather than hold the kernel. A finished one has no variants."""
-        possible = self.settings.degree == 1 and missing == "mean" and not self.exact and n_variants > 0
-        return possible and matrix_free_is_cheaper(len(self._trait), n_variants, self.settings.method)
+    def digest(self) -> str:
+        numbers = np.column_stack([self._trait, self._design]).tobytes()
+        return repr(self.settings) + xxhash.xxh3_128_hexdigest(numbers)
 
-    def solve(self, terms: Terms) -> tuple[Estimate, Blup | None]:
-        """The components, and the solution at them unless they leave V singular or indefinite."""
-        settings, runtime = self.settings, current_runtime()
+    def is_matrix_free(self, definitions: Definitions, n_samples: int, n_traits: int) -> bool:
+        """Whether to multiply with the genotypes rather than hold the kernels of this many samples."""
+        if self.settings.degree > 1 or self.exact or not all(definitions.additive):
+            return False
+        return matrix_free_is_cheaper(
+            n_samples, definitions.size, self.settings.method, len(definitions), n_traits
+        )
+
+    def solve(self, terms: Terms, *, in_step: bool = False) -> tuple[Estimate, Blup | None]:
+        """The components, and the solution at them unless they leave V singular or indefinite.
+
+        `in_step` says that other traits share the passes.
+        """
+        settings, runtime, self._in_step = self.settings, current_runtime(), in_step
         with runtime.stage("components") as advance, _blas_threads(self.exact, self._batches[0].stop):
             solvers = [
                 self._solver(terms, batch, seed, exact=self.exact)
                 for batch, seed in zip(self._batches, self._seeds, strict=False)
             ]
+            if terms.n_terms > 2 or terms.has_gram:
+                require_distinct(terms, unweighted_equations(solvers)[0].mean(axis=0))
             estimate = estimate_components(
                 solvers,
                 method=settings.method,
@@ -142,7 +187,8 @@ class Problem:
         design, trait = self._design[self.order[samples]], self._trait[self.order[samples]]
         if exact:
             return CholeskySolver(terms, design, trait)
-        return (LanczosSolver if terms.degree == 1 else ConjugateSolver)(terms, design, trait, seed=seed)
+        kind = LanczosSolver if terms.n_terms == 2 else SparingSolver if self._in_step else ConjugateSolver
+        return kind(terms, design, trait, seed=seed)
 
     def _blup(self, solver: Solver, theta: Array) -> Blup | None:
         terms, iterated = solver.terms, self.settings.method == "iterated"
@@ -163,15 +209,35 @@ class Problem:
                 "The estimated components give a covariance that is not positive definite. Remove duplicate "
                 "samples, lower --degree, or use a kernel made with --missing mean."
             )
-        # V·α is y − Xβ for those who took part, and the genetic prediction for those who did not.
-        random_parts = terms.combined(theta, alphas)[places]
         cross_validated = np.empty(terms.n_samples)
-        for fold, random_part in zip(self._folds, random_parts.T[1:], strict=True):
-            others = np.delete(np.arange(terms.n_samples), fold)
+        beta = self._score_folds(solver, theta, self._folds, alphas, cross_validated)
+        left_out = self._leave_one_out(solver, theta) if self.settings.leave_one_out else None
+        return Blup(beta, alphas[places, 0], cross_validated, left_out, solver.log_likelihood())
+
+    def _score_folds(
+        self, solver: Solver, theta: Array, folds: list[Indices], alphas: Array, scores: Array
+    ) -> Array:
+        """Fill in the folds' `scores` from `solve_trait_by_fold`, and return everybody's fixed effects."""
+        # V·α is y − Xβ for those who took part, and the genetic prediction for those who did not.
+        random_parts = solver.terms.combined(theta, alphas)[np.argsort(self.order)]
+        for fold, random_part in zip(folds, random_parts.T[1:], strict=True):
+            others = np.delete(np.arange(len(scores)), fold)
             beta = FixedEffects(self._design[others]).coefficients((self._trait - random_part)[others])
-            cross_validated[fold] = self._design[fold] @ beta + random_part[fold]
-        beta = solver.fixed.coefficients((self._trait - random_parts[:, 0])[self.order])
-        return Blup(beta, alphas[places, 0], cross_validated, solver.log_likelihood())
+            scores[fold] = self._design[fold] @ beta + random_part[fold]
+        return solver.fixed.coefficients((self._trait - random_parts[:, 0])[self.order])
+
+    def _leave_one_out(self, solver: Solver, theta: Array) -> Array:
+        places = np.argsort(self.order)
+        if (errors := solver.errors_left_out()) is not None:
+            return self._trait - errors[places]
+        # Estimating P's diagonal with probes would cost as much, and let some of each trait into its prediction.
+        folds = self._groups(self.n_left_out_folds, self.settings.seed + 2, balanced=True)
+        scores = np.empty(len(places))
+        for first in range(0, len(folds), _FOLDS_AT_ONCE):
+            chosen = folds[first : first + _FOLDS_AT_ONCE]
+            alphas = solver.solve_trait_by_fold([places[fold] for fold in chosen])
+            self._score_folds(solver, theta, chosen, alphas, scores)
+        return np.where(solver.fixed.is_alone()[places], np.nan, scores)
 
     def _groups(self, count: int, seed: int, *, balanced: bool) -> list[Indices]:
         strata = self._trait if balanced else np.zeros(len(self._trait))

@@ -100,7 +100,7 @@ class _TraitProcess(_Process):
 
 
 class LanczosSolver(ConjugateSolver):
-    """For degree 1. What does not come from the trait or the probes is left to conjugate gradients."""
+    """For one kernel at degree 1. What does not come from the trait or the probes is left to conjugate gradients."""
 
     short_step = 0.002  # one more step takes next to no passes
     _trait_process: _TraitProcess | None = None
@@ -153,8 +153,10 @@ class LanczosSolver(ConjugateSolver):
         kernel, theta, trait = self.terms.kernel, self._theta, self.trait[:, None]
         start = self._trait_process.nearest(theta, trait)[0] if self._trait_process else None
         self._ridge = None
-        if isinstance(kernel, LinearKernel) and ridge_is_cheaper(
-            kernel.n_samples, kernel.genotypes.n_variants, *theta
+        if (
+            isinstance(kernel, LinearKernel)
+            and kernel.is_plain
+            and ridge_is_cheaper(kernel.n_samples, kernel.genotypes.n_variants, *theta)
         ):
             self._ridge = Ridge(kernel, theta)
             left = trait if start is None else trait - self.fixed.remove(self.terms.combined(theta, start))

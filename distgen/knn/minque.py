@@ -122,7 +122,7 @@ class _Iteration:
 
     def __init__(self, solvers: Sequence[Solver], constrained: bool) -> None:
         self._solvers, self._terms = solvers, solvers[0].terms
-        self._noise_only = np.append(np.zeros(self._terms.degree), trait_variance(solvers))
+        self._noise_only = np.append(np.zeros(self._terms.n_terms - 1), trait_variance(solvers))
         self._constrained = constrained
         self._short_step = solvers[0].short_step
         self._rough = not solvers[0].exact  # the first point only shows the way

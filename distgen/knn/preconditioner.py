@@ -11,13 +11,14 @@ _POWER_STEPS = 2
 
 
 class Preconditioner:
-    """Approximate leading eigenvectors of K, found once by subspace iteration and good for any components."""
+    """Approximate leading eigenvectors of the kernels' sum, found once by subspace iteration, for any components."""
 
     def __init__(self, terms: Terms, fixed: FixedEffects, random: np.random.Generator) -> None:
         rank = max(1, min(_RANK, (terms.n_samples - fixed.basis.shape[1]) // 4))
         basis = fixed.remove(random.standard_normal((terms.n_samples, rank)))
+        alike = 1 / terms.mean_diagonals[None, : terms.kernel.n_kernels]
         for _ in range(_POWER_STEPS):
-            basis = np.linalg.qr(fixed.remove(terms.kernel.multiply(np.ones((1, 1)), basis)[0]))[0]
+            basis = np.linalg.qr(fixed.remove(terms.kernel.multiply(alike, basis)[0]))[0]
         self._basis = basis
         self._terms_within = basis.T @ terms.each(basis)
         self._theta: Array | None = None

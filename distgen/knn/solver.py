@@ -9,7 +9,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from distgen.kernels.operator import Array, Indices
+from distgen.kernels.operator import Array, Indices, Mask
 from distgen.knn.terms import Terms
 
 
@@ -48,6 +48,10 @@ class FixedEffects:
         weights = self._from_basis @ self.basis.T / self._scales[:, None]
         weights[0] -= self._centres @ weights
         return (weights**2).max(axis=1) / (weights**2).sum(axis=1)
+
+    def is_alone(self) -> Mask:
+        """Whether each sample has a fixed effect to itself, so that the others tell nothing of its mean."""
+        return np.square(self.basis).sum(axis=1) > 1 - 1e-9
 
     def log_gram(self) -> float:
         """log |X'X|, for a design of full rank."""
@@ -100,6 +104,10 @@ class Solver(ABC):
         """Make the traces more precise, if that can be done."""
         return False
 
+    def errors_left_out(self) -> Array | None:
+        """[Py]_i / P_ii, which is each trait less its prediction from all the others, where it can be had."""
+        return None
+
     def log_likelihood(self) -> float | None:
         """−½(log|V| + log|X'V⁻¹X| + y'Py), where it can be had."""
         return None
@@ -117,4 +125,4 @@ class Solver(ABC):
         """
         differences = products[:-1] - self.terms.mean_diagonals[:-1, None, None] * products[-1]
         solved = self.solve(np.hstack(list(differences)), rough=rough, memory=memory)
-        return np.stack([*np.hsplit(solved, self.terms.degree), np.zeros_like(products[-1])])
+        return np.stack([*np.hsplit(solved, len(differences)), np.zeros_like(products[-1])])

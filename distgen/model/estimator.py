@@ -60,6 +60,8 @@ class Estimator(BaseEstimator, ABC):
     summary_: dict[str, Any]
     #: Predictions for the training people, each made without their own trait, if the fit gives them. Never saved.
     cross_validated_: pd.Series | None = None
+    #: Likewise, each from all the other training people, if that was asked for.
+    leave_one_out_: pd.Series | None = None
     #: Why the fitted model cannot predict, if it cannot.
     refusal_: str | None = None
 
@@ -76,17 +78,15 @@ class Estimator(BaseEstimator, ABC):
         A model that is fitted in one go, with no choice to make, needs neither `validation` nor `checkpoints`.
         """
         refuse_separate_trait(y)
-        cohort.require_trait()
-        self.check(training := cohort[cohort.complete])
-        self.inputs_ = Inputs.fit(training)
-        self._fit(self.inputs_.with_pcs(training)[0])
+        self._fit(self._begin(cohort))
         return self
 
     @contextmanager
     def sharing(self, cohort: Cohort) -> Iterator[None]:
         """Within the block, fits and predictions on any subsets of `cohort` share what they can, such as kernels.
 
-        That holds for clones and other models of this kind too, in this process. Results do not depend on it.
+        That holds for clones and other models of this kind too, in this process. Results depend on it
+        only by rounding.
         """
         yield
 
@@ -174,6 +174,13 @@ class Estimator(BaseEstimator, ABC):
         model.summary_, model.refusal_ = saved.values["summary"], saved.values["refusal"]
         model._restore(saved, training)
         return model
+
+    def _begin(self, cohort: Cohort) -> Cohort:
+        """Check the complete people, learn `inputs_` from them, and return them with their components."""
+        cohort.require_trait()
+        self.check(training := cohort[cohort.complete])
+        self.inputs_ = Inputs.fit(training)
+        return self.inputs_.with_pcs(training)[0]
 
     def _require_fitted(self) -> None:
         if not hasattr(self, "summary_"):

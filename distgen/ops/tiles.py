@@ -1,10 +1,15 @@
-"""Arithmetic on float32 kernel tiles. `distgen.ops.card.tiles` does the same on the card."""
+"""Arithmetic on float32 kernel tiles. `distgen.ops.card.tiles` does the same on the card.
+
+The tile of several kernels is a stack, with a layer for each.
+"""
 
 from collections.abc import Iterable, Sequence
 
 import numpy as np
 from numba import njit
 from numpy.typing import NDArray
+
+from distgen.ops.monomials import factor_table
 
 Array = NDArray[np.float64]
 Tile = NDArray[np.float32]
@@ -13,10 +18,12 @@ Piece = tuple[slice, slice, Tile]
 
 #: Whether threads should share out the tiles.
 THREADED = True
+# So many entries of a few arrays stay in the first cache, and of all monomials in the second.
+_RUN, _STRIP_ENTRIES = 1024, 1 << 16
 
 
-def zeros(shapes: Sequence[tuple[int, int]]) -> list[Tile]:
-    ends = np.cumsum([height * width for height, width in shapes])
+def zeros(shapes: Sequence[tuple[int, ...]]) -> list[Tile]:
+    ends = np.cumsum([np.prod(shape) for shape in shapes])
     # One allocation, which the system can back with huge pages and takes back whole.
     return list(map(np.reshape, np.split(np.zeros(ends[-1], np.float32), ends[:-1]), shapes))
 
@@ -47,18 +54,28 @@ def divide(tile: Tile, counts: Tile, divisor: int) -> None:
     tile *= np.divide(divisor, counts, out=np.zeros_like(tile), where=counts > 0)
 
 
+def exponentiate(tile: Tile) -> None:
+    np.exp(tile, out=tile)
+
+
 def multiply(
     pieces: Iterable[Piece], polynomials: Array, vectors: Tile, n_rows: int, *, symmetric: bool
 ) -> Tile:
-    """The pieces' share of (c₁·K + c₂·K∘K + …) @ `vectors`, for each row c of `polynomials`."""
-    coefficients, operand = [as_cubic(polynomial) for polynomial in polynomials], _in_blocks(vectors)
+    """The pieces' share of (c₁·H₁ + c₂·H₂ + …) @ `vectors`, for each row c of `polynomials`."""
+    coefficients, operand = polynomials.astype(np.float32), _in_blocks(vectors)
+    factors = None
     total = np.zeros((len(coefficients), len(operand), n_rows, operand.shape[2]), np.float32)
     work = np.empty(0, np.float32)
     for rows, columns, tile in pieces:
-        work = work if len(work) >= tile.size else np.empty(tile.size, np.float32)
-        term = work[: tile.size].reshape(tile.shape)
+        height, width = tile.shape[-2:]
+        work = work if len(work) >= height * width else np.empty(height * width, np.float32)
+        term, entries = work[: height * width].reshape(height, width), np.ascontiguousarray(tile)
         for polynomial, product in zip(coefficients, total, strict=True):
-            cubic(np.ascontiguousarray(tile), polynomial, term)
+            if tile.ndim == 2:
+                cubic(entries, as_cubic(polynomial), term)
+            else:
+                factors = factor_table(len(tile), len(polynomial)) if factors is None else factors
+                combine(entries.reshape(len(tile), -1), factors, polynomial, term.ravel())
             product[:, rows] += term @ operand[:, columns]
             if symmetric and rows != columns:
                 product[:, columns] += term.T @ operand[:, rows]
@@ -73,6 +90,23 @@ def moments(pieces: Iterable[Piece], n_rows: int) -> tuple[Array, Array]:
         if rows == columns:
             diagonal[rows] = tile.diagonal()
     return total, diagonal
+
+
+def stack_moments(pieces: Iterable[Piece], n_rows: int, n_kernels: int, count: int) -> tuple[Array, Array]:
+    """The pieces' share of tr(H_r H_s) among the first monomials and, last, a matrix of ones; and of the diagonals."""
+    table = factor_table(n_kernels, count)
+    total, diagonals = np.zeros((count + 1, count + 1)), np.zeros((n_kernels, n_rows))
+    strip = np.ones((count + 1, max(_RUN, _STRIP_ENTRIES // count)))
+    for rows, columns, tile in pieces:
+        layers = tile.reshape(n_kernels, -1)
+        for start in range(0, layers.shape[1], strip.shape[1]):
+            terms = strip[:, : layers.shape[1] - start]
+            terms[:n_kernels] = layers[:, start : start + strip.shape[1]]
+            terms[n_kernels:-1] = terms[table[n_kernels:]].prod(axis=1)
+            total += terms @ terms.T * (1 if rows == columns else 2)
+        if rows == columns:
+            diagonals[:, rows] = tile.diagonal(0, 1, 2)
+    return total, diagonals
 
 
 def _in_blocks(vectors: Tile) -> Tile:
@@ -100,9 +134,9 @@ def add_centred(
             target[k] += scale * np.float32(np.int32(source[k] - offset - column_offsets[k]))
 
 
-def as_cubic(polynomial: NDArray[np.float64]) -> NDArray[np.float32]:
+def as_cubic(polynomial: NDArray[np.floating]) -> NDArray[np.float32]:
     """The three coefficients that `cubic` takes, from those of K and of as many higher powers as there are."""
-    return np.pad(polynomial, (0, 3 - len(polynomial))).astype(np.float32)
+    return np.array([*polynomial, 0, 0][:3], np.float32)
 
 
 @njit(nogil=True, cache=True, fastmath={"contract"})
@@ -112,6 +146,29 @@ def cubic(tile: Tile, coefficients: NDArray[np.float32], out: Tile) -> None:
     source, target = tile.ravel(), out.ravel()
     for i in range(len(source)):
         target[i] = source[i] * (first + source[i] * (second + source[i] * third))
+
+
+@njit(nogil=True, cache=True, fastmath={"contract"})
+def combine(layers: Tile, factors: NDArray[np.int64], coefficients: NDArray[np.float32], out: Tile) -> None:
+    """Write Σ c_r·H_r into `out`. Row r of `factors` names the flat layers whose product H_r is."""
+    for start in range(0, len(out), _RUN):
+        target = out[start : start + _RUN]
+        target[:] = 0
+        for r in range(len(factors)):
+            weight = coefficients[r]
+            if weight == 0:
+                continue
+            first, second = layers[factors[r, 0], start:], layers[factors[r, 1], start:]
+            if factors[r, 1] < 0:
+                for i in range(len(target)):
+                    target[i] += weight * first[i]
+            elif factors[r, 2] < 0:
+                for i in range(len(target)):
+                    target[i] += weight * first[i] * second[i]
+            else:
+                third = layers[factors[r, 2], start:]
+                for i in range(len(target)):
+                    target[i] += weight * first[i] * second[i] * third[i]
 
 
 @njit(nogil=True, cache=True, fastmath={"reassoc", "contract"})

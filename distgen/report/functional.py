@@ -17,7 +17,7 @@ _MOST_REGIONS, _STRETCHES = 6, 10
 def functional_plots(summary: Summary, tables: dict[str, pd.DataFrame]) -> dict[str, list[Plot]]:
     """The plots, by the name of the section that they go under."""
     plots = {}
-    if "effects" in tables:
+    if "region" in tables.get("effects", ()):
         regions = list(tables["effects"].groupby(["region", "chromosome"], sort=False))[:_MOST_REGIONS]
         plots["regions"] = [plot_effects(rows, tables["importance"]) for _, rows in regions]
     if len(groups := tables.get("groups", pd.DataFrame())) and summary["trait"]["kind"] != "vector":

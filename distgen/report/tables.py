@@ -5,9 +5,10 @@ from typing import Any
 
 Summary = dict[str, Any]
 
-_SET_NAMES = {
+SET_NAMES = {
     "train": "training (in sample)",
     "cross_validated": "training (cross-validated)",
+    "leave_one_out": "training (leave-one-out)",
     "new": "new people",
 }
 METRIC_NAMES = {"mse": "MSE", "correlation": "correlation", "r2": "R²", "auc": "AUC", "error": "error rate"}
@@ -54,22 +55,24 @@ def components_section(summary: Summary) -> Section:
     shown = shown_components(summary)
     rows = [[item["name"], *(number(item[key]) for key in columns)] for item in shown]
     scale = " on the 0/1 scale" if summary["trait"]["kind"] == "binary" else ""
-    notes = [f"Heritability{scale}, the share of K: {_with_error(summary['heritability'])}."]
+    kernels = [item["name"] for item in summary["components"] if item["degree"] == 1]
+    whose = " and ".join(kernels) if len(kernels) < 3 else f"the {len(kernels)} kernels of degree 1"
+    notes = [f"Heritability{scale}, the share of {whose}: {_with_error(summary['heritability'])}."]
     if "liability_heritability" in summary:
         prevalence, estimate = (
             summary["options"]["prevalence"],
             _with_error(summary["liability_heritability"]),
         )
         notes.append(f"Heritability of the liability, at a prevalence of {prevalence:g}: {estimate}.")
-    higher = summary["components"][1:-1]
+    higher = [item for item in summary["components"] if item["degree"] > 1]
     if names := [item["name"] for item in higher if not item["determined"]]:
         notes.append(
-            f"{' and '.join(names)} {'is' if len(names) == 1 else 'are'} not determined: on these samples the "
+            f"{_products(names)} {'is' if len(names) == 1 else 'are'} not determined: on these samples the "
             "data cannot tell that from noise, so it is shown with the residual and not counted as genetic."
         )
     if names := [item["name"] for item in higher if item["determined"]]:
         notes.append(
-            f"{' and '.join(names)}: non-additive or untagged variance. It does not prove epistasis, since "
+            f"{_products(names)}: non-additive or untagged variance. It does not prove epistasis, since "
             "untyped variants, shared environment and a binary scale produce it too."
         )
     if summary["log_likelihood"] is not None:
@@ -81,14 +84,23 @@ def accuracy_section(summary: Summary) -> Section:
     scored = {name: values for name, values in summary["metrics"].items() if values["n"]}
     keys = list(next(iter(scored.values()), []))
     rows = [
-        [_SET_NAMES.get(name, name), *(number(values[key]) for key in keys)]
-        for name, values in scored.items()
+        [SET_NAMES.get(name, name), *(number(values[key]) for key in keys)] for name, values in scored.items()
     ]
     notes = []
     if "cross_validated" in scored:
         notes.append(
             "In sample, each person's own trait is part of the prediction. Cross-validation leaves out a tenth "
             "of the people at a time, at the components fitted to all."
+        )
+    if "leave_one_out" in scored and not summary["leave_one_out"]["exact"]:
+        notes.append(
+            f"At this size, leaving one out leaves out one of {summary['leave_one_out']['folds']} random folds: the "
+            "person, and about 0.5% of the others. --precision full makes it exact."
+        )
+    if summary.get("effects", {}).get("named_by") == "place":
+        notes.append(
+            "Some variant IDs are missing or repeated, so effects.tsv names variants by place and alleles. Give "
+            "PLINK 2 --set-all-var-ids '@:#:$r:$a'."
         )
     if rows and "measured" in summary:
         notes.append(
@@ -282,6 +294,10 @@ def cautions(summary: Summary) -> list[str]:
             "The saved model holds values that describe single training people: treat it as individual-level data."
         )
     return found
+
+
+def _products(names: list[str]) -> str:
+    return " and ".join(names) if len(names) < 4 else f"{names[0]} and {len(names) - 1} other products"
 
 
 def _place(node: dict[str, Any]) -> str:

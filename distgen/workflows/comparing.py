@@ -15,7 +15,7 @@ from distgen.data.relatives import THRESHOLD
 from distgen.data.splits import SETS
 from distgen.data.tables import TableSource, write_table
 from distgen.data.topology import Topology
-from distgen.errors import DistgenError, require_choice
+from distgen.errors import DistgenError, blaming, require_choice
 from distgen.kernels.operator import Array
 from distgen.model.bootstrap import LEVEL, bootstrap
 from distgen.model.estimator import Estimator
@@ -29,12 +29,12 @@ from distgen.runtime import current_runtime
 from distgen.runtime.outputs import Location, staged_folder
 from distgen.workflows.fitting import assign_sets, checkpoint_folder, fit_and_predict, unused, write_run
 from distgen.workflows.intervals import resampling_units, with_intervals
-from distgen.workflows.lineup import Models, blaming, line_up, shared_variants
+from distgen.workflows.lineup import Models, line_up, shared_variants
 from distgen.workflows.records import describe_software, peak_memory
 from distgen.workflows.results import (
     Results,
     class_columns,
-    describe_source,
+    describe_sources,
     describe_trait,
 )
 
@@ -151,13 +151,13 @@ def compare(
         pooled = sets if same_training else np.where(sets == "validation", "train", sets)
         own_sets = {name: sets if model.default_validation else pooled for name, model in lineup.items()}
         for name, model in lineup.items():
-            with blaming(name):
+            with blaming(f"Model {name}"):
                 model.check(cohort[own_sets[name] == "train"])
         n_variants = cohort.shape[1]  # One pass over the genotypes, which no model's time should bear.
 
         rows, tested = [], []
         for name, model in lineup.items():
-            with blaming(name), runtime.timing() as seconds:
+            with blaming(f"Model {name}"), runtime.timing() as seconds:
                 results = folder and Results(folder / "models" / name, seconds, command)
                 row, predictions = _fit(model, cohort, own_sets[name], checkpoints)
                 if results:
@@ -192,7 +192,7 @@ def compare(
             "covariates_dropped": inputs.design.dropped,
             **provenance,
             "samples_left_out": excluded["reason"].value_counts(sort=False).to_dict(),
-            "inputs": [describe_source(cohort), *provenance["inputs"]],
+            "inputs": [*describe_sources(cohort), *provenance["inputs"]],
             "options": options | plain | {"same_training": same_training},
             "seed": seed,
             **describe_software(command),

@@ -25,6 +25,7 @@ from distgen.runtime.outputs import Location
 from distgen.runtime.plan import Plan
 from distgen.runtime.scratch import Scratch
 from distgen.workflows.ancestry import record_pcs
+from distgen.workflows.provenance import with_provenance
 from distgen.workflows.results import Results, prediction_table, run_folder
 from distgen.workflows.tuning import Grid, cross_validating, plan_folds
 
@@ -96,8 +97,14 @@ def fit_and_predict(
     model: Estimator, cohort: Cohort, sets: np.ndarray, checkpoints: Location | None = None
 ) -> pd.DataFrame | None:
     """Fit `model` in place, and return the rows of predictions.tsv, unless it cannot predict."""
+    validation = cohort[sets == "validation"] if "validation" in sets else None
+    model.fit(cohort[sets == "train"], validation=validation, checkpoints=checkpoints)
+    return predict_sets(model, cohort, sets)
+
+
+def predict_sets(model: Estimator, cohort: Cohort, sets: np.ndarray) -> pd.DataFrame | None:
+    """The rows of predictions.tsv, unless the model cannot predict."""
     parts = {name: cohort[sets == name] for name in SETS if name in sets}
-    model.fit(parts["train"], validation=parts.get("validation"), checkpoints=checkpoints)
     if model.refusal_:
         return None
     return pd.concat(
@@ -118,22 +125,22 @@ def write_run(
 ) -> dict[str, Any]:
     """Fill a run folder from what `fit_and_predict` gave, and return the summary."""
     model.save(results.folder / "model")
-    cross_validated = None
-    if predictions is not None and model.cross_validated_ is not None:
-        training = predictions[predictions["set"] == "train"]
-        cross_validated = training.assign(set="cross_validated", predicted=model.cross_validated_.to_numpy())
+    tables, out_of_sample = model.tables(), []
+    for name in ("cross_validated", "leave_one_out"):
+        if predictions is not None and (values := getattr(model, f"{name}_")) is not None:
+            training = predictions[predictions["set"] == "train"]
+            out_of_sample.append(training.assign(set=name, predicted=values.to_numpy()))
+            tables[name] = out_of_sample[-1].drop(columns="set")
 
-    provenance, design = cohort.provenance(), model.inputs_.design
+    design = model.inputs_.design
     details = {
         "samples": int(np.count_nonzero(sets != "")),
         "variants": cohort.shape[1] or None,
         "sets": {name: int(np.count_nonzero(sets == name)) for name in SETS if name in sets},
-        **model.summary_,
+        **with_provenance(model.summary_, cohort),
         "refusal": model.refusal_,
         "covariates": design.names[1:],
         "covariates_dropped": design.dropped,
-        **provenance,
-        "variants_left_out": provenance["variants_left_out"] | model.summary_.get("variants_left_out", {}),
         "options": model.options() | options,
         "seed": seed,
     }
@@ -143,8 +150,8 @@ def write_run(
         predictions=predictions,
         excluded=unused(cohort, sets),
         details=record_pcs(model.inputs_.pca, results.folder, details),
-        cross_validated=cross_validated,
-        tables=model.tables(),
+        out_of_sample=out_of_sample,
+        tables=tables,
     )
 
 

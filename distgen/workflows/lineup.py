@@ -1,8 +1,7 @@
 """Which models a comparison fits, and the variants that they share."""
 
 import re
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import distgen
@@ -75,15 +74,6 @@ def shared_variants(cohort: Cohort, settings: dict[str, Any]) -> Cohort:
     if ("gene" in place) != ("genes" in place):
         raise DistgenError("--gene NAME picks genes from the file --genes. Give both.")
     return distgen.NN(**place).narrow(cohort)
-
-
-@contextmanager
-def blaming(name: str) -> Iterator[None]:
-    """Say which model an error is about."""
-    try:
-        yield
-    except DistgenError as error:
-        raise type(error)(f"Model {name}: {error}") from None
 
 
 def _unfit(cohort: Cohort, settings: dict[str, Any]) -> dict[str, str]:

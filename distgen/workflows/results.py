@@ -1,6 +1,6 @@
 """The files that every run folder holds, and the record of how they were made."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -55,7 +55,7 @@ class Results:
         predictions: pd.DataFrame | None,
         excluded: pd.DataFrame,
         details: dict[str, Any],
-        cross_validated: pd.DataFrame | None = None,
+        out_of_sample: Sequence[pd.DataFrame] = (),
         tables: dict[str, pd.DataFrame] | None = None,
     ) -> dict[str, Any]:
         """Write the tables, the report and the summary, and return the summary.
@@ -66,7 +66,7 @@ class Results:
             predictions: From `prediction_table`, unless the model cannot predict.
             excluded: FID, IID and reason of the samples of `cohort` that the run did not use.
             details: What the summary holds beside the entries that are made here.
-            cross_validated: Like `predictions`, for training people, each predicted without their own trait.
+            out_of_sample: Like `predictions`, for training people, each predicted without their own trait.
             tables: The model's `tables`, if this run fitted it.
         """
         excluded = pd.concat([cohort.excluded, excluded], ignore_index=True)
@@ -77,15 +77,19 @@ class Results:
                 write_measured(model.inputs_.layout, predictions, self.folder)
             else:
                 write_table(_with_class_names(model, predictions), self.folder / "predictions.tsv")
-            sets = dict(iter(pd.concat([predictions, cross_validated]).groupby("set")))
-        inputs, order = model.inputs_, ("train", "cross_validated", "validation", "test", "new")
+            sets = dict(iter(pd.concat([predictions, *out_of_sample]).groupby("set")))
+        inputs, order = (
+            model.inputs_,
+            ("train", "cross_validated", "leave_one_out", "validation", "test", "new"),
+        )
         pairs = {name: sets[name][["observed", "predicted"]].to_numpy().T for name in order if name in sets}
         scored: dict[str, Any] = pairs
         if inputs.kind == "multiclass":
             scored = {name: (pairs[name][0], sets[name][class_columns(model)].to_numpy()) for name in pairs}
             pairs = {name: np.vstack([observed, chances.T]) for name, (observed, chances) in scored.items()}
-        for name in model.written_tables if tables else ():
-            write_table((tables or {})[name], self.folder / f"{name}.tsv")
+        for name, table in (tables or {}).items():
+            if name in model.written_tables:
+                write_table(table, self.folder / f"{name}.tsv")
         judged: dict[str, Any] = {}
         if inputs.layout and sets:
             judged, groups = judge_measured(inputs.layout, {name: sets[name] for name in pairs})
@@ -95,7 +99,7 @@ class Results:
             "trait": describe_trait(inputs),
             **details,
             "samples_left_out": excluded["reason"].value_counts(sort=False).to_dict(),
-            "inputs": [describe_source(cohort), *details["inputs"]],
+            "inputs": [*describe_sources(cohort), *details["inputs"]],
             "metrics": {name: evaluate(inputs.kind, *pair) for name, pair in scored.items()},
             **judged,
             **self._record.software(),
@@ -144,13 +148,15 @@ def describe_trait(inputs: Inputs) -> dict[str, Any]:
     return trait | {"transform": "rank-normal" if inputs.transform else None}
 
 
+def describe_sources(cohort: Cohort) -> list[dict[str, Any]]:
+    files = [
+        {"role": "grm", "path": without_credentials(file.prefix), "fingerprint": fingerprint(file)}
+        for file, _ in cohort.grms
+    ]
+    return files if cohort.grm is not None else [describe_source(cohort), *files]
+
+
 def describe_source(cohort: Cohort) -> dict[str, Any]:
-    if cohort.grm is not None:
-        return {
-            "role": "grm",
-            "path": without_credentials(cohort.grm.prefix),
-            "fingerprint": fingerprint(cohort.grm),
-        }
     if (features := cohort.features) is not None:
         path = features.path and without_credentials(features.path)
         return {"role": "features", "path": path, "fingerprint": features.fingerprint()}

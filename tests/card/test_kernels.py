@@ -94,10 +94,11 @@ def test_tiles_multiply_wherever_they_lie(three_places, tmp_path, samples):
         expected = [2 * block @ vectors, (0.5 * block - block**2 + 0.3 * block**3) @ vectors]
         np.testing.assert_allclose(kernel.multiply(polynomials, vectors), expected, atol=3e-5)
         np.testing.assert_allclose(kernel.to_dense(), block, atol=3e-6)
-        np.testing.assert_allclose(kernel.diagonal(), block.diagonal(), rtol=1e-6)
-        np.testing.assert_allclose(
-            kernel.power_sums(), [(block**d).sum() for d in range(1, 7)], rtol=1e-5, atol=1e-4
-        )
+        moments = kernel.moments(3)
+    np.testing.assert_allclose(moments.diagonals[0], block.diagonal(), rtol=1e-6)
+    np.testing.assert_allclose(
+        [*moments.totals, *moments.products[2]], [(block**d).sum() for d in range(1, 7)], rtol=1e-5, atol=1e-4
+    )
 
 
 def test_a_killed_job_takes_its_tiles_back_to_the_card(three_places, tmp_path):

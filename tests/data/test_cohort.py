@@ -11,7 +11,7 @@ from distgen import Cohort, Runtime, info
 from distgen.data.gcta import GctaFile
 from distgen.data.genotypes import genotypes_from_array
 from distgen.ops.packed import unpack
-from tests.data.small_cohorts import NAN, fileset, iids, people, refusal, table, write
+from tests.data.small_cohorts import NAN, fileset, iids, refusal, table, write
 
 VARIANTS = [
     ("common", "1", 1, [0, 1, 2, 1, -1]),
@@ -160,5 +160,5 @@ def test_cohort_of_a_relationship_matrix(grm):
     assert_array_equal(cohort.trait.values, [0.5, 2.5, 3.5])
     assert "--pheno" in refusal(Cohort(grm=grm).require_trait)
     assert "--extract" in refusal(Cohort, grm=grm, extract=pd.Series(["v1"]))
-    assert "either" in refusal(Cohort, people(4), grm=grm)
+    assert "either" in refusal(Cohort, features=table(x=[1, 2, 3, 4]), grm=grm)
     assert "either" in refusal(Cohort)

@@ -7,6 +7,7 @@ from distgen import Cohort, Runtime
 from distgen.kernels.dense import DenseKernel
 from distgen.kernels.linear import hold_linear
 from distgen.kernels.recipe import Recipe, Room
+from distgen.kernels.selected import select
 from distgen.kernels.standardized import Standardized
 from distgen.kernels.tiled import hold_kernel
 from distgen.kernels.tiles import TileGrid
@@ -58,8 +59,29 @@ def test_multiplies_by_polynomials_of_hadamard_powers(kernel, degree, width):
 
 def test_gives_its_entries_and_their_sums(kernel):
     np.testing.assert_array_equal(kernel.to_dense(), MATRIX)
-    np.testing.assert_array_equal(kernel.diagonal(), MATRIX.diagonal())
-    np.testing.assert_allclose(kernel.power_sums(), [(MATRIX**power).sum() for power in range(1, 7)])
+    assert_moments(kernel.moments(3), MATRIX)
+
+
+def assert_moments(found, matrix):
+    powers = np.array([matrix, matrix**2, matrix**3])
+    np.testing.assert_array_equal(found.diagonals, [matrix.diagonal()])
+    np.testing.assert_allclose(found.totals, powers.sum(axis=(1, 2)))
+    np.testing.assert_allclose(found.products, np.einsum("rik,sik->rs", powers, powers))
+
+
+def test_any_samples_in_any_order_are_the_operator_of_their_block(kernel):
+    rows = np.random.default_rng(0).permutation(70)[:40]
+    for part, chosen in (
+        (whole := select(kernel, rows, has_entries=True), rows),
+        (whole.subset(slice(3, 9)), rows[3:9]),
+    ):
+        block, vectors = (
+            MATRIX[np.ix_(chosen, chosen)],
+            np.random.default_rng(0).normal(size=(len(chosen), 5)),
+        )
+        np.testing.assert_array_equal(part.to_dense(), block)
+        assert_moments(part.moments(3), block)
+        np.testing.assert_allclose(part.multiply(np.eye(2), vectors)[1], block**2 @ vectors, atol=3e-5)
 
 
 @pytest.mark.parametrize("samples", [slice(0, 9), slice(13, 50), slice(32, 70)], ids=str)
@@ -67,8 +89,7 @@ def test_a_subset_is_the_operator_of_its_block(kernel, samples):
     part, block = kernel.subset(samples), MATRIX[samples, samples]
     vectors = np.random.default_rng(0).normal(size=(len(block), 5))
     np.testing.assert_array_equal(part.to_dense(), block)
-    np.testing.assert_array_equal(part.diagonal(), block.diagonal())
-    np.testing.assert_allclose(part.power_sums()[1], (block**2).sum())
+    assert_moments(part.moments(3), block)
     np.testing.assert_allclose(
         part.multiply(np.ones((1, 2)), vectors)[0], (block + block**2) @ vectors, atol=3e-5
     )
@@ -105,8 +126,8 @@ def test_a_subset_of_the_linear_operator_is_its_block(linear, samples):
     part = linear[0].subset(samples).subset(slice(2, samples.stop - samples.start))
     block = linear[1][samples, samples][2:, 2:]
     np.testing.assert_allclose(part.to_dense(), block, atol=1e-4)
-    np.testing.assert_allclose(part.diagonal(), block.diagonal())
-    np.testing.assert_allclose(part.power_sums(), [block.sum()])
+    np.testing.assert_allclose(part.moments(1).diagonals, [block.diagonal()])
+    np.testing.assert_allclose(part.moments(1).totals, [block.sum()])
 
 
 def test_the_linear_operator_multiplies_in_each_direction_alone(linear):

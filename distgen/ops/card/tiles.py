@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from distgen.ops.card import DEVICE, pinned, true_float32, upload
+from distgen.ops.monomials import factor_table, monomials
 from distgen.ops.tiles import Array, as_cubic
 
 Piece = tuple[slice, slice, Tensor]
@@ -19,13 +20,15 @@ THREADED = False
 # cuBLAS takes its fast path only for rows that start on whole 16 bytes.
 _ALIGNMENT = 8
 _BLOCK = 1024
+# Of all monomials together, in float64.
+_STRIP_ENTRIES = 1 << 23
 
 
-def zeros(shapes: Sequence[tuple[int, int]]) -> list[Tensor]:
+def zeros(shapes: Sequence[tuple[int, ...]]) -> list[Tensor]:
     # Allocated apart and nearly all alike, so that freed tiles leave no gaps of the wrong size.
     return [
-        torch.zeros(height, width + -width % _ALIGNMENT, dtype=torch.float32, device=DEVICE)[:, :width]
-        for height, width in shapes
+        torch.zeros(*others, width + -width % _ALIGNMENT, dtype=torch.float32, device=DEVICE)[..., :width]
+        for *others, width in shapes
     ]
 
 
@@ -55,19 +58,19 @@ def divide(tile: Tensor, counts: Tensor, divisor: int) -> None:
     tile.mul_(torch.where(counts > 0, divisor / counts, 0))
 
 
+def exponentiate(tile: Tensor) -> None:
+    tile.exp_()
+
+
 def multiply(
     pieces: Iterable[Piece], polynomials: Array, vectors: NDArray[np.float32], n_rows: int, *, symmetric: bool
 ) -> NDArray[np.float32]:
-    operand, coefficients = upload(vectors), [as_cubic(polynomial).tolist() for polynomial in polynomials]
+    operand = upload(vectors)
     total = operand.new_zeros(len(polynomials), n_rows, vectors.shape[1])
     with true_float32():
         for rows, columns, tile in pieces:
-            for (first, second, third), product in zip(coefficients, total, strict=True):
-                term, factor = tile, first
-                if second or third:
-                    term, factor = tile.new_empty(tile.shape), 1.0
-                    grid = len(tile), triton.cdiv(tile.shape[1], _BLOCK)
-                    _cubic[grid](tile, term, tile.stride(0), tile.shape[1], first, second, third, _BLOCK)
+            for polynomial, product in zip(polynomials, total, strict=True):
+                term, factor = (_of_powers if tile.ndim == 2 else _of_layers)(tile, polynomial)
                 product[rows].addmm_(term, operand[columns], alpha=factor)
                 if symmetric and rows != columns:
                     product[columns].addmm_(term.T, operand[rows], alpha=factor)
@@ -83,6 +86,47 @@ def moments(pieces: Iterable[Piece], n_rows: int) -> tuple[Array, Array]:
         if rows == columns:
             diagonal[rows] = tile.diagonal()
     return total.cpu().numpy(), diagonal.cpu().numpy()
+
+
+def stack_moments(pieces: Iterable[Piece], n_rows: int, n_kernels: int, count: int) -> tuple[Array, Array]:
+    table = upload(factor_table(n_kernels, count)[n_kernels:])
+    total = torch.zeros(count + 1, count + 1, dtype=torch.float64, device=DEVICE)
+    diagonals = total.new_zeros(n_kernels, n_rows)
+    for rows, columns, tile in pieces:
+        for strip in tile.split(max(1, _STRIP_ENTRIES // count // tile.shape[2]), dim=1):
+            # A product for each row, since a single one of so few sums would leave most of the card idle.
+            terms = total.new_ones(strip.shape[1], count + 1, strip.shape[2])
+            terms[:, :n_kernels] = strip.transpose(0, 1)
+            terms[:, n_kernels:-1] = terms[:, table].prod(2)
+            total.add_((terms @ terms.mT).sum(0), alpha=1 if rows == columns else 2)
+        if rows == columns:
+            diagonals[:, rows] = tile.diagonal(0, 1, 2)
+    return total.cpu().numpy(), diagonals.cpu().numpy()
+
+
+def _of_powers(tile: Tensor, polynomial: Array) -> tuple[Tensor, float]:
+    """A polynomial in one kernel, as a tile and a factor."""
+    first, second, third = as_cubic(polynomial).tolist()
+    if not (second or third):
+        return tile, first
+    term, grid = tile.new_empty(tile.shape), (len(tile), triton.cdiv(tile.shape[1], _BLOCK))
+    _cubic[grid](tile, term, tile.stride(0), tile.shape[1], first, second, third, _BLOCK)
+    return term, 1.0
+
+
+def _of_layers(tile: Tensor, polynomial: Array) -> tuple[Tensor, float]:
+    """The same for a stack."""
+    weighted = zip(monomials(len(tile), len(polynomial)), polynomial.tolist(), strict=True)
+    used = [([tile[layer] for layer in factors], weight) for factors, weight in weighted if weight]
+    if len(used) == 1 and len(used[0][0]) == 1:
+        return used[0][0][0], used[0][1]
+    term = tile.new_zeros(tile.shape[1:])
+    for (first, *others), weight in used:
+        if others:
+            term.addcmul_(first, others[0] * others[1] if others[1:] else others[0], value=weight)
+        else:
+            term.add_(first, alpha=weight)
+    return term, 1.0
 
 
 @triton.jit
