@@ -8,6 +8,7 @@ from benchmarks.jobs import (
     data,
     functional,
     gpu_kernels,
+    gpu_networks,
     kernels,
     linear,
     loading,
@@ -29,4 +30,4 @@ JOBS = (
     | functional.JOBS
     | scale.JOBS
 )
-GPU_JOBS = gpu_kernels.JOBS
+GPU_JOBS = gpu_kernels.JOBS | gpu_networks.JOBS

@@ -35,7 +35,8 @@ class Checkpoint:
 
     def write(self, tensors: dict[str, Tensor], values: dict[str, Any]) -> None:
         text = bytearray(json.dumps(values).encode())
-        tensors = tensors | {_VALUES: torch.frombuffer(text, dtype=torch.uint8)}
+        tensors = {name: tensor.cpu() for name, tensor in tensors.items()}
+        tensors[_VALUES] = torch.frombuffer(text, dtype=torch.uint8)
         if not self.file.is_local:
             self.file.write(safetensors.torch.save(tensors))
             return

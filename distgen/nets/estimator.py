@@ -17,17 +17,18 @@ from distgen.model.inputs import Inputs
 from distgen.model.saved import SavedModel
 from distgen.model.whitening import Whitening
 from distgen.nets.batches import Batches, Examples, hash_arrays
+from distgen.nets.devices import device_for, starting
 from distgen.nets.network import Network, load_models
 from distgen.nets.on_workers import learn_on_workers, team_size
 from distgen.nets.optimizer import OPTIMIZERS
 from distgen.nets.outcomes import Baseline, Outcome
-from distgen.nets.planning import Sketch, plan_training
+from distgen.nets.planning import Sketch, plan_training, training_seconds
 from distgen.nets.search import Candidate
 from distgen.nets.team import current_team
 from distgen.nets.trainer import Schedule, Training, outputs_of, train
 from distgen.runtime import current_runtime
 from distgen.runtime.outputs import Location
-from distgen.runtime.plan import Step, pass_over_genotypes
+from distgen.runtime.plan import GENOTYPES, Step, pass_over_genotypes
 
 _WEIGHTS = "network."
 
@@ -47,6 +48,8 @@ class NetworkEstimator(Estimator):
     default_test = 0.2
     #: What the summary calls the strength of the penalty.
     penalty_name: ClassVar[str] = "l1"
+    #: What one thread gets through in a second, on this kind of network.
+    multiply_adds: ClassVar[float]
 
     lr: float | None
     epochs: int
@@ -104,7 +107,8 @@ class NetworkEstimator(Estimator):
         self, training: Cohort, validation: Cohort | None = None, checkpoints: Location | None = None
     ) -> None:
         assert validation is not None
-        inputs = self.inputs_ = self._prepare(training)
+        with starting(self._likely_device(training)):
+            inputs = self.inputs_ = self._prepare(training)
         training, validation = (inputs.with_pcs(people)[0] for people in (training, validation))
         self.outcome_ = self._fit_outcome(training)
         self._whitening = Whitening.fit(inputs.design.matrix(training.covariates)[:, 1:])
@@ -131,10 +135,37 @@ class NetworkEstimator(Estimator):
     ) -> None:
         """Train from the covariates' fit, on these people and on those of the rest of the `Team`."""
         self.network_ = self._build_seeded(start)
-        candidates = self._candidates(current_team().n_training(len(training)))
-        learning = self._examples(training)
-        trained = self._train(candidates, learning, self._examples(validation), checkpoints)
-        self.summary_ = {"training": trained.summary(self.penalty_name), **self._describe(learning)}
+        n_samples = (team := current_team()).n_training(len(training))
+        candidates = self._candidates(n_samples)
+        weights = len(candidates) * self._n_weights()
+        work = n_samples / team.size, self._batch_size(n_samples), self.epochs
+        device = self._device(training_seconds(weights, self.multiply_adds, *work))
+        learning, judging = (
+            Examples(inputs, self._covariates(people), self._targets(people)[None])
+            for people, inputs in zip(
+                (training, validation), self._both_batches(training, validation, device), strict=True
+            )
+        )
+        trained = self._train(candidates, learning, judging, checkpoints)
+        summary = trained.summary(self.penalty_name) | {"device": device}
+        self.summary_ = {"training": summary, **self._describe(learning)}
+
+    def _device(self, cpu_seconds: float) -> str:
+        return device_for(cpu_seconds)
+
+    def _likely_device(self, training: Cohort) -> str:
+        """Where this process will train, at a guess of some weights for each variant."""
+        listed, n_samples = training.listed_genotypes, len(training)
+        work = self.multiply_adds, n_samples, self._batch_size(n_samples), self.epochs
+        return (
+            self._device(training_seconds(4 * listed.n_variants, *work))
+            if listed and not self._n_workers()
+            else "cpu"
+        )
+
+    def _n_weights(self) -> int:
+        """Of one model."""
+        return sum(parameter.numel() // len(parameter) for parameter in self.network_.parameters())
 
     def _train(
         self,
@@ -176,9 +207,8 @@ class NetworkEstimator(Estimator):
     def _targets(self, people: Cohort) -> np.ndarray:
         return self.outcome_.targets(self.inputs_.observed(people))
 
-    def _examples(self, people: Cohort) -> Examples:
-        inputs = self._batches(people, "position")[0]
-        return Examples(inputs, self._covariates(people), self._targets(people)[None])
+    def _both_batches(self, training: Cohort, validation: Cohort, device: str) -> list[Batches]:
+        return [self._batches(people, "position", device)[0] for people in (training, validation)]
 
     def _covariates(self, people: Cohort) -> np.ndarray:
         return self._whitening.apply(self.inputs_.design.matrix(people.covariates)[:, 1:]).astype(np.float32)
@@ -190,7 +220,8 @@ class NetworkEstimator(Estimator):
 
     def _predict(self, cohort: Cohort, match: str) -> Prediction:
         covariates = self._covariates(cohort)
-        batches, counts = self._batches(cohort, match)
+        seconds = len(cohort) * (self.inputs_.size / GENOTYPES + self._n_weights() / self.multiply_adds)
+        batches, counts = self._batches(cohort, match, self._device(seconds))
         values = self._predictions(cohort, outputs_of(self.network_, batches, covariates))
         values[np.isnan(covariates).any(axis=1)] = np.nan
         return Prediction(values, counts.get("matched"), counts)
@@ -239,8 +270,8 @@ class NetworkEstimator(Estimator):
         """Choose the inputs, and learn from the training people how to code them."""
 
     @abstractmethod
-    def _batches(self, people: Cohort, match: str) -> tuple[Batches, dict[str, int]]:
-        """Any people's inputs, and how their variants matched (`Aligned.counts`)."""
+    def _batches(self, people: Cohort, match: str, device: str) -> tuple[Batches, dict[str, int]]:
+        """Any people's inputs on `device`, and how their variants matched (`Aligned.counts`)."""
 
     @abstractmethod
     def _build(self, baseline: Baseline) -> Network:

@@ -14,6 +14,7 @@ from distgen.errors import DistgenError, require_choice, require_whole
 from distgen.model.inputs import Inputs, folder_defaults
 from distgen.model.saved import SavedModel
 from distgen.nets.batches import Examples, hash_arrays
+from distgen.nets.devices import placed
 from distgen.nets.importance import edge_table, layer_table, mean_gains, path_sums
 from distgen.nets.layer import ACTIVATIONS
 from distgen.nets.models import SparseNetwork
@@ -169,7 +170,8 @@ class GenNet(SparseEstimator):
         return hash_arrays(ends) + super()._fingerprint()
 
     def _describe(self, training: Examples) -> dict[str, Any]:
-        self._gains = mean_gains(list(self.network_.layers)[:-1], training.inputs, self.seed)
+        with placed(self.network_, training.inputs.device):
+            self._gains = mean_gains(list(self.network_.layers)[:-1], training.inputs, self.seed)
         layers = [
             {"name": layer.name, "nodes": len(layer.nodes), "edges": len(layer.source)}
             for layer in self.topology_.layers

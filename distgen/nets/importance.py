@@ -21,7 +21,7 @@ _BATCHES = 32
 
 def mean_gains(layers: Sequence[SparseLayer], batches: Batches, seed: int) -> list[Array]:
     """For each hidden layer, models × outputs: the activation's mean slope over the normalising SD."""
-    totals, count = [torch.zeros(layer.mean.shape, dtype=torch.float64) for layer in layers], 0
+    totals, count = [torch.zeros_like(layer.mean, dtype=torch.float64) for layer in layers], 0
     for rows, inputs in islice(batches.epoch(LANES, np.random.default_rng(seed)), _BATCHES):
         values, count = inputs if isinstance(inputs, Calls) else by_node(inputs), count + len(rows)
         for layer, total in zip(layers, totals, strict=True):
@@ -31,7 +31,7 @@ def mean_gains(layers: Sequence[SparseLayer], batches: Batches, seed: int) -> li
                 outputs = layer.eval().by_node(values, len(rows))
                 total += torch.autograd.grad(outputs.sum(), layer.bias)[0]
             values, layer.rare_weight.touched = outputs.detach(), None
-    return [total.numpy() / count for total in totals]
+    return [total.cpu().numpy() / count for total in totals]
 
 
 def path_sums(

@@ -10,6 +10,7 @@ from torch import Tensor, nn
 from distgen.data.genotypes import Genotypes
 from distgen.errors import DistgenError, require_choice
 from distgen.nets.coding import Coding
+from distgen.nets.devices import is_on_card
 from distgen.nets.network import SparseParameter
 from distgen.nets.passes import Edges, FusedPass, Nodes
 from distgen.nets.shards import Calls, Shards
@@ -23,7 +24,7 @@ class SparseLayer(nn.Module):
 
     It maps samples × inputs, or models × samples × inputs, to models × samples × outputs, in float32. Channel c
     of node j is output c × `n_nodes` + j. With a `coding` it reads batches of 2-bit genotypes instead, and never
-    expands them.
+    expands them. After `.to("cuda")` it runs on the card.
 
     Args:
         source: Each edge's input, or with a `coding` its variant. An edge listed twice is one edge.
@@ -57,6 +58,8 @@ class SparseLayer(nn.Module):
 
     mean: Tensor
     variance: Tensor
+    #: If set, a fixed factor for each edge of `weight`, which scales its steps with it.
+    edge_scale: Tensor | None
 
     def __init__(
         self,
@@ -98,8 +101,7 @@ class SparseLayer(nn.Module):
         self.register_buffer("variance", torch.ones(outputs) if normalize else None)
         #: The share by which each training batch moves `mean` and `variance`.
         self.momentum = 0.1
-        #: If set, a fixed factor for each edge of `weight`, which scales its steps with it.
-        self.edge_scale: Tensor | None = None
+        self.register_buffer("edge_scale", None, persistent=False)
 
     def extra_repr(self) -> str:
         return f"{self.n_inputs:,} inputs, {self.n_nodes:,} nodes, {len(self.source):,} edges"
@@ -111,10 +113,21 @@ class SparseLayer(nn.Module):
     def _scaled_weight(self) -> Tensor:
         return self.weight if self.edge_scale is None else self.weight * self.edge_scale
 
-    def batches(self, genotypes: Genotypes, **options: Any) -> Shards:
-        """The genotypes, arranged for this layer. `Shards` has the options."""
+    def batches(
+        self, genotypes: Genotypes, *, device: str | None = None, reserved: float = 0, **options: Any
+    ) -> Shards:
+        """The genotypes, arranged for this layer. `Shards` has the other options.
+
+        Args:
+            device: "cpu" or "cuda". By default, where the layer is.
+            reserved: The bytes of the card that they must leave free.
+        """
         if self.coding is None:
             raise DistgenError("This layer reads real values. For genotypes, give it a `coding`.")
+        if device == "cuda" or (device is None and is_on_card(self.weight)):
+            from distgen.nets.card_batches import CardShards
+
+            return CardShards(genotypes, self.coding, reserved=reserved, **options)
         return Shards(genotypes, self.coding, **options)
 
     def forward(self, inputs: Tensor | Calls) -> Tensor:
@@ -124,7 +137,7 @@ class SparseLayer(nn.Module):
 
     def by_node(self, inputs: Tensor | Calls, n_samples: int) -> Tensor:
         """`forward` on models × inputs × padded samples, the form in which layers hand values on."""
-        self.edges.check(inputs, len(self.weight))
+        self.edges.check(inputs, self.weight)
         rare = self.rare_weight if self.rare_weight.shape[2] else None
         return FusedPass.apply(self, n_samples, inputs, self._scaled_weight(), rare, self.bias, self.leak)
 
@@ -133,7 +146,10 @@ def by_node(values: Tensor) -> Tensor:
     """From (models ×) samples × inputs to models × inputs × padded samples."""
     values = values if values.dim() == 3 else values[None]
     n_models, n_samples, n_inputs = values.shape
-    turned = torch.from_numpy(aligned(n_models, n_inputs, padded(n_samples)))
+    shape = n_models, n_inputs, padded(n_samples)
+    turned = (
+        values.new_empty(shape, dtype=torch.float32) if values.is_cuda else torch.from_numpy(aligned(*shape))
+    )
     turned[..., n_samples:] = 0
     turned[..., :n_samples] = values.transpose(1, 2)
     return turned

@@ -41,7 +41,8 @@ class SparseParameter(nn.Parameter):
     """A parameter of which a batch touches few columns (its last axis), and the optimiser updates only those.
 
     Attributes:
-        touched: In the place of `grad`: the distinct columns, and the gradient at them.
+        touched: In the place of `grad`: the distinct columns, and the gradient at them. On the card
+            they are padded with columns of −1, whose gradient is 0.
     """
 
     touched: tuple[Tensor, Tensor] | None = None

@@ -9,11 +9,12 @@ from torch import Tensor
 
 from distgen.errors import DistgenError
 from distgen.nets.coding import RARE_SCALE, Coding
+from distgen.nets.devices import is_on_card
 from distgen.nets.scratch import step_array
-from distgen.nets.shards import Calls
+from distgen.nets.shards import Calls, words_for
 from distgen.nets.threads import at_once, parts_for
-from distgen.ops import activations, carriers, shards, sparse
-from distgen.ops.lanes import LANES, PER_WORD, aligned, padded
+from distgen.ops import activations, carriers, sparse
+from distgen.ops.lanes import LANES, aligned, padded
 from distgen.ops.sparse import Floats, Indices
 
 # How many edges, nodes or carriers one core gets through in a microsecond, for 64 samples and one model.
@@ -33,13 +34,24 @@ class Edges:
         self.rare_target = target[self.n_common :]
         self.rare_starts = np.searchsorted(self.rare_target, np.arange(n_nodes + 1))
 
-    def check(self, inputs: Tensor | Calls, n_models: int) -> None:
+    @staticmethod
+    def array(tensor: Tensor) -> Floats:
+        return tensor.detach().contiguous().numpy()
+
+    def check(self, inputs: Tensor | Calls, weight: Tensor) -> None:
         """The kernels check no bounds, so this does."""
         if isinstance(inputs, Calls):
-            fits = bool(self.coding) and len(inputs.words) == -(-self.n_common // shards.PER_LINE) * PER_WORD
-            fits &= not len(inputs.keys) or inputs.keys[-1] >> carriers.EDGE_SHIFT < len(self.rare_target)
+            fits = bool(self.coding) and len(inputs.words) == words_for(self.n_common)
+            fits &= inputs.n_rare == len(self.rare_target)
+            beside = isinstance(inputs.words, Tensor) == is_on_card(weight)
         else:
-            fits = not self.coding and inputs.shape[1] == self.n_inputs and len(inputs) in (1, n_models)
+            fits = not self.coding and inputs.shape[1] == self.n_inputs and len(inputs) in (1, len(weight))
+            beside = inputs.device == weight.device
+        for tensor in (weight, inputs):
+            if isinstance(tensor, Tensor) and tensor.dtype != torch.float32:
+                raise DistgenError(f"A sparse layer computes in float32, not {tensor.dtype}.")
+        if not beside:
+            raise DistgenError(f"This layer is on {weight.device}, and its inputs are not.")
         if not fits:
             wanted = (
                 "batches from its own batches()" if self.coding else f"samples × {self.n_inputs:,} values"
@@ -61,20 +73,22 @@ class Edges:
             at_once(lambda part: carriers.sum_carriers(keys[part], *rare), len(keys))
         return sums
 
-    def slopes(self, inputs: Floats | Calls, weights: Floats, errors: Floats, passed: Floats) -> Floats:
-        """The gradient of the weights. That of real inputs goes to `passed`, unless it is empty."""
+    def slopes(
+        self, inputs: Floats | Calls, weights: Floats, errors: Floats, of_inputs: bool
+    ) -> tuple[Floats, Floats | None]:
+        """The gradient of the weights, and if asked that of real inputs."""
         slopes, copies = step_array(*weights.shape), len(weights) * errors.shape[2] // LANES
         if isinstance(inputs, Calls):
             self._on_calls(sparse.slopes_of_calls, inputs, errors, slopes, self._cuts(self.starts, copies))
-            return slopes
-        starts, order = self._by_source
+            return slopes, None
+        (starts, order), passed = self.by_source, step_array(*inputs.shape) if of_inputs else _NOTHING
         arrays: Any
         arrays, cuts = (
             (inputs, starts, order, self.target, weights, errors, slopes, passed),
             self._cuts(starts, copies),
         )
         at_once(lambda part: sparse.slopes_of_values(*arrays, *cuts[part : part + 2]), len(cuts) - 1)
-        return slopes
+        return slopes, passed
 
     def rare_slopes(self, inputs: Calls, errors: Floats) -> tuple[Indices, Floats]:
         """The rare edges that the batch carries, and their gradients."""
@@ -102,7 +116,8 @@ class Edges:
         at_once(run, len(cuts) - 1)
 
     @cached_property
-    def _by_source(self) -> tuple[Indices, Indices]:
+    def by_source(self) -> tuple[Indices, Indices]:
+        """Where each input's edges start, in a list of the edges by input, and that list."""
         order = np.argsort(self.source, kind="stable")
         return np.searchsorted(self.source[order], np.arange(self.n_inputs + 1)), order
 
@@ -128,30 +143,29 @@ class Nodes:
         self.tanh, self.normalize, self.eps = activation == "tanh", normalize, eps
         self.leak, self.restraint = 1.0 if activation is None else 0.0, restraint
 
+    def settings(self, training: bool) -> tuple[bool, int, float]:
+        """The kernels' `tanh`, `mode` and `restraint`."""
+        if not self.normalize:
+            return self.tanh, activations.NEVER, 0.0
+        return (
+            (self.tanh, activations.BATCH, 0.0)
+            if training
+            else (self.tanh, activations.RUNNING, self.restraint)
+        )
+
+    def values_of(self, layer: Any) -> list[tuple[Tensor | None, float]]:
+        """The biases, leaks, means and variances, each with the value that stands for it if it is None."""
+        return [(layer.bias, 0), (layer.leak, self.leak), (layer.mean, 0), (layer.variance, 1)]
+
     def forward(self, layer: Any, sums: Floats, n_samples: int) -> tuple[Floats, tuple[Any, ...]]:
         """The outputs for `sums` (rows × samples), and what `backward` needs."""
-        rows, mode = len(sums), activations.NEVER
-        if self.normalize:
-            mode = activations.BATCH if layer.training else activations.RUNNING
+        rows = len(sums)
         biases, leaks, means, variances = (
             np.full(rows, fill, np.float32) if tensor is None else tensor.detach().numpy().reshape(-1)
-            for tensor, fill in (
-                (layer.bias, 0),
-                (layer.leak, self.leak),
-                (layer.mean, 0),
-                (layer.variance, 1),
-            )
+            for tensor, fill in self.values_of(layer)
         )
         outputs, used = sums if self.tanh else step_array(*sums.shape), np.empty((rows, 2), np.float32)
-        common = (
-            sums,
-            _mask(n_samples),
-            biases,
-            leaks,
-            self.tanh,
-            mode,
-            self.restraint if mode == activations.RUNNING else 0.0,
-        )
+        common = sums, _mask(n_samples), biases, leaks, *self.settings(layer.training)
         _by_rows(activations.activate, *common, self.eps, layer.momentum, means, variances, outputs, used)
         return outputs, (*common, outputs, used)
 
@@ -169,16 +183,21 @@ class FusedPass(torch.autograd.Function):
     def forward(
         ctx: Any, layer: Any, n_samples: int, inputs: Any, weight: Tensor, rare: Tensor | None, *_: Any
     ) -> Tensor:
-        values = inputs if isinstance(inputs, Calls) else _array(inputs)
+        edges, nodes = ctx.passes = layer.edges, layer.nodes
+        if is_on_card(weight):
+            from distgen.nets.card_passes import on_card
+
+            edges, nodes = ctx.passes = on_card(edges, nodes)
+        values = inputs if isinstance(inputs, Calls) else edges.array(inputs)
         n_models, channels, n_edges = weight.shape
-        weights = _array(weight).reshape(n_models * channels, n_edges)
-        outputs = layer.edges.sums(
-            values, weights, None if rare is None else _array(rare).reshape(len(weights), -1)
+        weights = edges.array(weight).reshape(n_models * channels, n_edges)
+        outputs = edges.sums(
+            values, weights, None if rare is None else edges.array(rare).reshape(len(weights), -1)
         )
         ctx.layer, ctx.values, ctx.weights = layer, values, weights
-        if layer.nodes:
-            outputs, ctx.kept = layer.nodes.forward(layer, outputs.reshape(-1, outputs.shape[2]), n_samples)
-        result = torch.from_numpy(outputs.reshape(n_models, -1, outputs.shape[-1]))
+        if nodes:
+            outputs, ctx.kept = nodes.forward(layer, outputs.reshape(-1, outputs.shape[2]), n_samples)
+        result = _tensor(outputs.reshape(n_models, -1, outputs.shape[-1]))
         # So that PyTorch notices a change in place to what the backward pass reads.
         ctx.save_for_backward(weight, result)
         return result
@@ -186,32 +205,32 @@ class FusedPass(torch.autograd.Function):
     @staticmethod
     @torch.autograd.function.once_differentiable
     def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
-        layer, values, weights, errors = ctx.layer, ctx.values, ctx.weights, _array(gradient)
+        layer, values, weights, (edges, nodes) = ctx.layer, ctx.values, ctx.weights, ctx.passes
+        errors = edges.array(gradient)
         _, _, of_inputs, of_weight, of_rare, *of_nodes = ctx.needs_input_grad
         shape, (n_models, _, width) = ctx.saved_tensors[0].shape, errors.shape
         node_slopes: list[Tensor | None] = [None, None]
-        if layer.nodes:
-            errors, both = layer.nodes.backward(ctx.kept, errors.reshape(-1, width))
+        if nodes:
+            errors, both = nodes.backward(ctx.kept, errors.reshape(-1, width))
             node_slopes = [
-                torch.from_numpy(slopes.reshape(n_models, -1)) if needed else None
+                _tensor(slopes.reshape(n_models, -1)) if needed else None
                 for slopes, needed in zip(both, of_nodes, strict=True)
             ]
         errors = errors.reshape(len(weights), -1, width)
-        passed = step_array(*values.shape) if of_inputs else _NOTHING
-        slopes = layer.edges.slopes(values, weights, errors, passed).reshape(shape)
+        slopes, passed = edges.slopes(values, weights, errors, of_inputs)
         rare = None
         if of_rare:
-            edges, touched = map(torch.from_numpy, layer.edges.rare_slopes(values, errors))
-            touched = touched.view(*shape[:2], len(edges))
+            columns, touched = map(_tensor, edges.rare_slopes(values, errors))
+            touched = touched.view(*shape[:2], len(columns))
             if layer.lazy:
-                layer.rare_weight.touched = edges, touched
+                layer.rare_weight.touched = columns, touched
             else:
-                rare = torch.zeros(layer.rare_weight.shape).index_copy_(2, edges, touched)
+                rare = torch.zeros_like(layer.rare_weight).index_add_(2, columns.clamp(0), touched)
         return (
             None,
             None,
-            torch.from_numpy(passed) if of_inputs else None,
-            torch.from_numpy(slopes) if of_weight else None,
+            _tensor(passed) if of_inputs else None,
+            _tensor(slopes.reshape(shape)) if of_weight else None,
             rare,
             *node_slopes,
         )
@@ -220,10 +239,8 @@ class FusedPass(torch.autograd.Function):
 _NOTHING = np.empty((0, 0, 0), np.float32)
 
 
-def _array(tensor: Tensor) -> Floats:
-    if tensor.dtype != torch.float32:
-        raise DistgenError(f"A sparse layer computes in float32, not {tensor.dtype}.")
-    return tensor.detach().contiguous().numpy()
+def _tensor(array: np.ndarray | Tensor) -> Tensor:
+    return array.detach() if isinstance(array, Tensor) else torch.from_numpy(array)
 
 
 @cache

@@ -9,6 +9,8 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from distgen.data.cohort import Cohort
+from distgen.data.genotypes import Genotypes
+from distgen.data.matching import Match
 from distgen.errors import DistgenError
 from distgen.kernels.operator import Array
 from distgen.model.inputs import Inputs
@@ -21,6 +23,7 @@ from distgen.nets.layer import SparseLayer
 from distgen.nets.planning import SPARSE_MULTIPLY_ADDS, Sketch, worker_threads
 from distgen.nets.scratch import release_memory
 from distgen.nets.search import Candidate
+from distgen.nets.shards import Shards
 from distgen.ops.lanes import padded
 from distgen.ops.packed import NO_ALT, ONE_ALT, TWO_ALT
 from distgen.runtime import current_runtime
@@ -31,12 +34,15 @@ from distgen.runtime.outputs import Location
 _MOST_WEIGHTS, _FEWEST_SETTINGS = 60e6, 4
 # Adadelta's rate multiplies a step that is about this much smaller than Adam's.
 _ADADELTA = 300
+# On the card, recorded steps and validation each have working memory of their own.
+_CARD_COPIES = 4
 
 
 class SparseEstimator(NetworkEstimator):
     """A network whose first layer is a `SparseLayer`."""
 
     written_tables = ("importance",)
+    multiply_adds = SPARSE_MULTIPLY_ADDS
 
     l1: float | None
     batch_size: int
@@ -84,16 +90,40 @@ class SparseEstimator(NetworkEstimator):
             else Coding.one_hot(frequencies, self._shares)
         )
 
-    def _batches(self, people: Cohort, match: str) -> tuple[Batches, dict[str, int]]:
+    def _batches(self, people: Cohort, match: str, device: str) -> tuple[Batches, dict[str, int]]:
         if self.inputs_.features is not None:
             values, counts = self.inputs_.standardized_features(people)
-            return ArrayBatches(values), counts
+            return ArrayBatches(values).to(device, _CARD_COPIES * self._reserved), counts
         genotypes, matched = self.inputs_.find(people, match)
+        return self._shards(genotypes, matched, device), matched.counts
+
+    def _both_batches(self, training: Cohort, validation: Cohort, device: str) -> list[Batches]:
+        """Of the same genotypes, one reading serves both."""
+        one, other = training.listed_genotypes, validation.listed_genotypes
+        if (
+            one is None
+            or other is None
+            or one.source is not other.source
+            or not np.array_equal(one.source_rows, other.source_rows)
+        ):
+            return super()._both_batches(training, validation, device)
+        samples = np.union1d(one.source_samples, other.source_samples)
+        both = Genotypes(one.source).select(samples=samples, variants=one.source_rows)
+        shards = self._shards(both, self.inputs_.find(training, "position")[1], device)
+        return [shards.subset(samples.searchsorted(part.source_samples)) for part in (one, other)]
+
+    def _shards(self, genotypes: Genotypes, matched: Match, device: str) -> Shards:
         release_memory(self.inputs_.size)
-        room = (current_runtime().memory - used_memory() - self._reserved) / 2
-        shards = self._first_layer.batches(genotypes, rows=matched.index, swapped=matched.swapped, room=room)
+        shards = self._first_layer.batches(
+            genotypes,
+            rows=matched.index,
+            swapped=matched.swapped,
+            room=(current_runtime().memory - used_memory() - self._reserved) / 2,
+            device=device,
+            reserved=_CARD_COPIES * self._reserved,
+        )
         release_memory(self.inputs_.size)
-        return shards, matched.counts
+        return shards
 
     @abstractmethod
     def _settings(self, gentle: float, n_samples: int) -> list[tuple[float, float]]:
@@ -118,7 +148,7 @@ class SparseEstimator(NetworkEstimator):
             )
             for lr, l1 in self._settings(gentle, n_samples)
         ]
-        n_weights = sum(parameter.numel() for parameter in self.network_.parameters())
+        n_weights = self._n_weights()
         candidates = list(dict.fromkeys(settings))[: max(_FEWEST_SETTINGS, int(_MOST_WEIGHTS / n_weights))]
         layers = [module for module in self.network_.modules() if isinstance(module, SparseLayer)]
         n_values = sum(layer.n_nodes * layer.channels for layer in layers) * padded(
@@ -148,7 +178,7 @@ class SparseEstimator(NetworkEstimator):
             candidates=min(len(tried), max(_FEWEST_SETTINGS, int(_MOST_WEIGHTS / n_weights))),
             weights=n_weights,
             nodes=n_nodes,
-            rate=SPARSE_MULTIPLY_ADDS * worker_threads(),
+            rate=self.multiply_adds * worker_threads(),
         )
 
     def _input_spreads(self) -> Array:

@@ -14,26 +14,26 @@ Floats = NDArray[np.float32]
 
 ADAM_DECAYS = (0.9, 0.999)
 _MEAN_RATE, _SQUARE_RATE = (np.float32(1 - decay) for decay in ADAM_DECAYS)
-_ADADELTA_RATE, _ADADELTA_FLOOR = np.float32(0.05), np.float32(1e-7)
+ADADELTA_RATE, ADADELTA_FLOOR = np.float32(0.05), np.float32(1e-7)
 # Averages that decay for ever would become denormal numbers, which are slow.
-_TINY, _ZERO = np.float32(1e-16), np.float32(0)
+TINY, _ZERO = np.float32(1e-16), np.float32(0)
 _OPTIONS: Any = {"nogil": True, "cache": True, "error_model": "numpy"}
 
 
 @njit(inline="always", **_OPTIONS)
 def _adam(weight: Any, slope: Any, mean: Any, square: Any, rate: Any, l1: Any, debias: Any) -> Any:
     mean += _MEAN_RATE * (slope - mean)
-    square += _SQUARE_RATE * (slope * slope + _TINY - square)
+    square += _SQUARE_RATE * (slope * slope + TINY - square)
     # The penalty counts as part of the gradient's size, so that no step is longer than the rate.
     size = rate / np.sqrt(square * debias[1] + l1 * l1)
-    return _shrink(weight - size * debias[0] * mean, size * l1), mean if abs(mean) > _TINY else _ZERO, square
+    return _shrink(weight - size * debias[0] * mean, size * l1), mean if abs(mean) > TINY else _ZERO, square
 
 
 @njit(inline="always", **_OPTIONS)
 def _adadelta(weight: Any, slope: Any, moved: Any, square: Any, rate: Any, l1: Any) -> Any:
-    square += _ADADELTA_RATE * (slope * slope + _TINY - square)
-    size = np.sqrt((moved + _ADADELTA_FLOOR) / (square + l1 * l1 + _ADADELTA_FLOOR))
-    moved += _ADADELTA_RATE * ((size * slope) * (size * slope) + _TINY - moved)
+    square += ADADELTA_RATE * (slope * slope + TINY - square)
+    size = np.sqrt((moved + ADADELTA_FLOOR) / (square + l1 * l1 + ADADELTA_FLOOR))
+    moved += ADADELTA_RATE * ((size * slope) * (size * slope) + TINY - moved)
     return _shrink(weight - rate * size * slope, rate * size * l1), moved, square
 
 

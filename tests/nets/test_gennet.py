@@ -225,14 +225,14 @@ def test_importance_is_the_sum_over_listed_paths():
     assert len(edges) == 13 and edges["gene0", "pathway2"] == pytest.approx(by_gene[0, 2], rel=1e-3)
 
 
-def test_a_seed_repeats_on_any_threads_and_memory(monkeypatch):
+def test_a_seed_repeats_on_any_threads_and_memory(monkeypatch, on_cpu):
     people, model = cohort(additive()), dg.GenNet(DEEP, **QUICK)
     with dg.Runtime(threads=1):
         first = clone(model).fit(people).predict(people)
     for module in ("passes", "shards", "optimizer"):
         monkeypatch.setattr(f"distgen.nets.{module}.parts_for", lambda microseconds: 2)
     with dg.Runtime(threads=2, memory="10MB"):
-        assert model.fit(people)._batches(people, "position")[0].spilled
+        assert model.fit(people)._batches(people, "position", "cpu")[0].spilled
         assert model.predict(people).equals(first)
     assert not model.set_params(seed=1).fit(people).predict(people).equals(first)
 
@@ -246,7 +246,7 @@ def test_the_test_set_s_trait_changes_nothing(tmp_path):
         assert file.read_bytes() == (tmp_path / "b/model" / file.name).read_bytes()
 
 
-def test_a_killed_command_resumes_to_the_same_run(files, tmp_path):
+def test_a_killed_command_resumes_to_the_same_run(files, tmp_path, on_cpu):
     command = ["gennet", *files, "--epochs", 9, "--out"]
     killer = (
         "import os, signal; from distgen.cli import main; from distgen.nets.checkpoints import Checkpoint\n"

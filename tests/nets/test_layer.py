@@ -46,7 +46,7 @@ def randomized(layer):
 
 def assert_matches_dense(layer, inputs, values, activation, statistics):
     """Compare outputs, gradients and running statistics. `values` is the float64 form of `inputs`."""
-    twins = {name: value.detach().double().requires_grad_() for name, value in layer.named_parameters()}
+    twins = {name: value.detach().cpu().double().requires_grad_() for name, value in layer.named_parameters()}
     weights = torch.cat([twins["weight"], twins["rare_weight"]], 2)
     dense = torch.zeros(*weights.shape[:2], layer.n_nodes, values.shape[-1], dtype=torch.float64)
     dense[:, :, layer.target, layer.source] = weights
@@ -64,7 +64,7 @@ def assert_matches_dense(layer, inputs, values, activation, statistics):
     layer.zero_grad()
     found = layer(inputs)
     errors = torch.randn(found.shape, generator=torch.Generator().manual_seed(2))
-    found.backward(errors)
+    found.backward(errors.to(found.device))
     expected.backward(errors.double())
     pairs = [(found, expected), (layer.mean, statistics[0]), (layer.variance, statistics[1])]
     pairs += [(value.grad, twins[name].grad) for name, value in layer.named_parameters() if value.numel()]
@@ -72,7 +72,7 @@ def assert_matches_dense(layer, inputs, values, activation, statistics):
         pairs.append((inputs.grad, values.grad))
     for ours, theirs in pairs:
         torch.testing.assert_close(
-            ours.double(), theirs, rtol=0, atol=2e-5 * max(5, theirs.abs().max().item())
+            ours.cpu().double(), theirs, rtol=0, atol=2e-5 * max(5, theirs.abs().max().item())
         )
 
 

@@ -48,7 +48,10 @@ def share_of(data, team):
 
 # With 67, one worker has two batches and the other one. With 4,162 they also average within an epoch.
 @pytest.mark.parametrize(("size", "n"), [(2, 65), (2, 67), (3, 100), (2, 4162)])
-def test_workers_end_alike_and_judge_on_everybody(size, n):
+def test_workers_end_alike_and_judge_on_everybody(size, n, monkeypatch):
+    if n > 1000:
+        monkeypatch.setattr("distgen.nets.team._SENT_ALONE", 1)
+
     def work(team):
         with team.joined():
             shares = {
@@ -89,7 +92,7 @@ def test_a_worker_reads_only_its_share(people, monkeypatch):
     monkeypatch.setattr(Shards, "__init__", note)
     with mock_cluster(2):
         dg.Lasso(epochs=1).fit(people[0])
-    assert sorted(map(len, read)) == [42, 42, 168, 168]
+    assert sorted(map(len, read)) == [210, 210]
     assert sorted(person for share in read for person in share) == sorted(people[0].samples)
 
 
@@ -113,7 +116,9 @@ def test_a_rare_variant_on_one_worker_bears_the_whole_penalty(size):
 
 
 @pytest.mark.parametrize("place", ["beside", "scratch", "bucket"])
-def test_workers_resume_to_the_same_result_and_leave_nothing(place, people, tmp_path, monkeypatch, request):
+def test_workers_resume_to_the_same_result_and_leave_nothing(
+    place, people, tmp_path, monkeypatch, request, on_cpu
+):
     root = request.getfixturevalue("bucket") if place == "bucket" else str(tmp_path)
     options, write = {"scratch": tmp_path / "scratch"} if place == "scratch" else {}, Checkpoint.write
 

@@ -79,6 +79,11 @@ class Genotypes:
         return self._source_variants(0, self.n_variants)
 
     @property
+    def source_samples(self) -> Indices:
+        """Each sample's row in the `source`."""
+        return np.arange(self.n_samples) if self._samples is None else self._samples
+
+    @property
     def has_family_ids(self) -> bool:
         """False if the source knows people by one ID alone, which `samples` then gives as FID and IID."""
         return self._source.has_family_ids
@@ -115,13 +120,13 @@ class Genotypes:
                 view.counts = self.counts[_as_index(variants)]
         return _views.setdefault((id(source), view._choice.key, _key(view._variants)), view)
 
-    def read(self, start: int, stop: int) -> Packed:
-        """A new block of the variants from `start` up to `stop`. Threads may read at once."""
+    def read(self, start: int, stop: int, out: Packed | None = None) -> Packed:
+        """The variants from `start` up to `stop`, in a new block or in `out`. Threads may read at once."""
         wanted = self._source_variants(start, stop)
         if np.all(wanted[1:] > wanted[:-1]):
-            return self._read_ascending(wanted)
+            return self._read_ascending(wanted, out)
         distinct, order = np.unique(wanted, return_inverse=True)
-        return self._read_ascending(distinct).take(order, axis=0)
+        return self._read_ascending(distinct).take(order, axis=0, out=out, mode="clip")
 
     def blocks(self, max_bytes: int | None = None) -> list[Range]:
         """Ranges for `read` that cover the view and end where the source's chunks do.
@@ -193,15 +198,15 @@ class Genotypes:
         span = slice(start, stop)
         return np.arange(*span.indices(self.n_variants)) if self._variants is None else self._variants[span]
 
-    def _read_ascending(self, wanted: Indices) -> Packed:
-        out = np.empty((len(wanted), packed_width(self.n_samples)), np.uint8)
+    def _read_ascending(self, wanted: Indices, given: Packed | None = None) -> Packed:
+        out = np.empty((len(wanted), packed_width(self.n_samples)), np.uint8) if given is None else given
         cuts = np.searchsorted(wanted, self._source.edges)
         for chunk in np.flatnonzero(np.diff(cuts)):
             part = slice(cuts[chunk], cuts[chunk + 1])
             block, rows = self._source.read(wanted[part])
             if self._samples is not None:
                 self._choice.subset.take(block, rows, out[part])
-            elif len(block) == len(rows) == len(out):
+            elif given is None and len(block) == len(rows) == len(out):
                 return block
             else:
                 block.take(rows, axis=0, out=out[part], mode="clip")  # The default mode copies twice.

@@ -6,6 +6,7 @@ import torch
 from distgen.kernels.operator import Array
 from distgen.model.inputs import Inputs
 from distgen.nets.batches import Examples
+from distgen.nets.devices import placed
 from distgen.nets.functional.outputs import VectorOutcome
 from distgen.nets.network import Network
 from distgen.nets.outcomes import Outcome
@@ -26,9 +27,8 @@ def readouts(inputs: Inputs, outcome: Outcome) -> tuple[list[str], Array]:
 def slopes_of(network: Network, examples: Examples, directions: Array) -> Array:
     """The slopes of a random sample of people: readouts × people × inputs."""
     inputs, covariates, _ = next(examples.epoch(_PEOPLE, [0], np.random.default_rng(0)))
-    with torch_threads(1):
-        totals = torch.tensor(directions, dtype=torch.float32) @ network(inputs.requires_grad_(), covariates)[
-            0
-        ].sum(0)
+    with torch_threads(1), placed(network, examples.inputs.device) as device:
+        outputs = network(inputs.requires_grad_(), covariates)[0].sum(0)
+        totals = torch.tensor(directions, dtype=torch.float32, device=device) @ outputs
         slopes = torch.stack([torch.autograd.grad(total, inputs, retain_graph=True)[0] for total in totals])
-    return slopes.numpy()
+    return slopes.cpu().numpy()

@@ -51,6 +51,8 @@ class RegionNetwork(AnyTraitNetwork):
     """
 
     written_tables: ClassVar[tuple[str, ...]] = ("importance",)
+    # Products as small as these run at a third of the rate of large ones.
+    multiply_adds = FLOAT32_MULTIPLY_ADDS / 3
 
     region: str | Sequence[str] | None
     gene: str | Sequence[str] | None
@@ -127,8 +129,7 @@ class RegionNetwork(AnyTraitNetwork):
             candidates=n_candidates,
             weights=sum((reads + 1) * writes for reads, writes in pairwise([n_inputs, *self._widths, 1])),
             nodes=sum(self._widths),
-            # Products as small as these run at a third of the rate of large ones.
-            rate=FLOAT32_MULTIPLY_ADDS / 3,
+            rate=self.multiply_adds,
         )
 
     def _prepare(self, training: Cohort) -> Inputs:
@@ -182,7 +183,7 @@ class RegionNetwork(AnyTraitNetwork):
             centred[present] = np.take_along_axis(levels, calls, axis=1)
             yield centred
 
-    def _batches(self, people: Cohort, match: str) -> tuple[Batches, dict[str, int]]:
+    def _batches(self, people: Cohort, match: str, device: str) -> tuple[Batches, dict[str, int]]:
         counts: dict[str, int] = {}
         parts = [
             self._coded(self._neighbours.fill(part, self._means))
@@ -191,7 +192,7 @@ class RegionNetwork(AnyTraitNetwork):
         batches = ArrayBatches(np.concatenate(parts))
         if layout := self.inputs_.layout:
             batches.reading_size = max(64, (1 << 18) // len(layout.mean))
-        return batches, counts
+        return batches.to(device), counts
 
     def _candidates(self, n_samples: int) -> list[Candidate]:
         return [Candidate(self.lr or 0.005, penalty.tuned) for penalty in self._penalties]
@@ -208,6 +209,9 @@ class RegionNetwork(AnyTraitNetwork):
 
     def _n_workers(self) -> int:
         return super()._n_workers() if self._widths else 0
+
+    def _device(self, cpu_seconds: float) -> str:
+        return super()._device(cpu_seconds) if self._widths else "cpu"
 
     def _train(
         self,

@@ -3,12 +3,15 @@
 import numpy as np
 import torch
 from torch import Tensor
+from torch.utils.weak import WeakTensorKeyDictionary
 
 from distgen.kernels.operator import Array
 from distgen.model.layout import GRID, Layout
 from distgen.nets.functional.bases import Basis, midpoints, modes_of
 from distgen.nets.functional.network import Side
 from distgen.nets.outcomes import Outcome
+
+_copies = WeakTensorKeyDictionary()
 
 
 class VectorOutcome(Outcome):
@@ -68,7 +71,16 @@ class MatrixOutcome(VectorOutcome):
 
     def _cells(self, outputs: Tensor) -> Tensor:
         coefficients = outputs.unflatten(-1, (self._down.shape[1], -1))
-        return (self._down.to(outputs.dtype) @ coefficients @ self._across.to(outputs.dtype).T).flatten(-2)
+        down, across = (_like(side, outputs.device, outputs.dtype) for side in (self._down, self._across))
+        return (down @ coefficients @ across.T).flatten(-2)
+
+
+def _like(tensor: Tensor, device: torch.device, dtype: torch.dtype) -> Tensor:
+    """A step on the card cannot copy from the host, so the copy is kept for as long as the tensor lives."""
+    copies = _copies.setdefault(tensor, {})
+    if (device, dtype) not in copies:
+        copies[device, dtype] = tensor.to(device, dtype, copy=True)
+    return copies[device, dtype]
 
 
 class CurveOutcome(VectorOutcome):

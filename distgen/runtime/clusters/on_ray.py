@@ -14,7 +14,7 @@ from distgen.runtime.clusters.ray_session import ray_session
 PLACEMENT_SECONDS = 300
 _PATIENCE_SECONDS = 10
 # Over half, so that no two workers share a card. The rest is for a worker's second object, while its first is idle.
-_OWN_CARD, _BORROWED_CARD = 0.6, 0.4
+_OWN_CARD, BORROWED_CARD = 0.6, 0.4
 
 
 class RayCluster(Cluster):
@@ -131,7 +131,7 @@ class _Actors(Hosts):
         self._actors = [
             host.options(
                 num_cpus=0 if siblings else worker.threads,
-                num_gpus=worker.has_card * (_BORROWED_CARD if siblings else _OWN_CARD),
+                num_gpus=worker.has_card * (BORROWED_CARD if siblings else _OWN_CARD),
                 scheduling_strategy="SPREAD",
                 max_concurrency=2,
             ).remote()
