@@ -26,6 +26,8 @@ Batch = TypeVar("Batch")
 _ROUND = 1024
 # The weight of a rare variant costs a step this much less than another does, and an average just as much.
 _RARE_SHARE = 0.02
+# Smaller tensors are joined into one message. For larger ones the copy would cost more than a message does.
+_SENT_ALONE = 1 << 16
 
 _active: ContextVar["Team | None"] = ContextVar("team", default=None)
 
@@ -134,12 +136,18 @@ class Team:
         return list(others.values())
 
     def _average(self, tensors: list[Tensor], dtype: torch.dtype = torch.float32) -> None:
-        if not (tensors := [tensor for tensor in tensors if tensor.numel()]):
-            return
-        joined = torch.cat([tensor.reshape(-1) for tensor in tensors]).to(dtype)
-        self._sum(joined)
-        for tensor, part in zip(tensors, joined.split([tensor.numel() for tensor in tensors]), strict=True):
-            torch.div(part.view(tensor.shape), self.size, out=tensor)
+        small = []
+        for tensor in tensors:
+            if tensor.dtype == dtype and tensor.numel() >= _SENT_ALONE:
+                self._sum(tensor)
+                tensor /= self.size
+            elif tensor.numel():
+                small.append(tensor)
+        if small:
+            joined = torch.cat([tensor.reshape(-1) for tensor in small]).to(dtype)
+            self._sum(joined)
+            for tensor, part in zip(small, joined.split([tensor.numel() for tensor in small]), strict=True):
+                torch.div(part.view(tensor.shape), self.size, out=tensor)
 
     def _sum(self, tensor: Tensor) -> None:
         torch.distributed.all_reduce(tensor)
