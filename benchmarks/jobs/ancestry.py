@@ -35,10 +35,10 @@ def qc_further(bench: Bench) -> Iterator[Row]:
         yield Row(size, timing, f"PLINK 2, `{theirs}`", peer)
 
 
-def pca(bench: Bench, *, populations: int) -> Iterator[Row]:
-    """Without populations the components lie at the edge of the noise, where they converge most slowly."""
+def pca(bench: Bench, *, options: tuple[object, ...]) -> Iterator[Row]:
+    """Without populations and LD the components lie at the edge of the noise, where they converge most slowly."""
     size, command = bench.size(50_000, 50_000), ("pca", "--maf", 0, "--out", "pca")
-    cohort = bench.cohort(size, "--related", 0, *(("--populations", populations) if populations > 1 else ()))
+    cohort = bench.cohort(size, "--related", 0, *options)
     ours = bench.distgen(*command, cohort, keep=True, warm_up=(*command, bench.cohort(Size(4000, 500))))
     theirs = _plink(bench, cohort, "eigenvec", "--pca", 10, "approx", "--seed", 1)
     results = [ours.folder / "pca" / "scores.tsv", ours.folder / "pca" / "eigenvalues.tsv"]
@@ -65,6 +65,6 @@ JOBS: Jobs = {
     "qc": partial(qc, samples=50_000, variants=50_000),
     "qc-large": partial(qc, samples=100_000, variants=200_000),
     "qc-further": qc_further,
-    "pca": partial(pca, populations=1),
-    "pca-populations": partial(pca, populations=6),
+    "pca": partial(pca, options=("--ld-kb", 0)),
+    "pca-populations": partial(pca, options=("--populations", 6)),
 }
