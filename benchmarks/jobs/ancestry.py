@@ -20,11 +20,11 @@ def qc(bench: Bench, *, samples: int, variants: int) -> Iterator[Row]:
     size = bench.size(samples, variants)
     cohort = bench.cohort(size, "--related", 0)
     ours = bench.distgen("qc", cohort, "--out", "qc")
-    yield Row(size, ours, "PLINK 2", _plink(bench, cohort, "snplist", *_STATISTICS.split()), ratio=1 / 3)
+    yield Row(size, ours, "PLINK 2", _plink(bench, cohort, "snplist", *_STATISTICS.split()), ratio=0.334)
 
 
 def qc_further(bench: Bench) -> Iterator[Row]:
-    size = bench.size(20_000, 50_000)
+    size = bench.size(10_000, 50_000)
     cohort = bench.cohort(size)
     for ours, theirs, writes in (
         ("--prune", "--indep-pairwise 500kb 0.2", "prune.in"),

@@ -7,7 +7,7 @@ from matplotlib.colors import LogNorm
 from distgen.report.figures import SMALLEST_GROUP, Plot, drawing, shortened
 
 # Cells are as small as leaves this share of the people in cells that may be shown.
-_SIDES, _SHOWN_SHARE = (0.0625, 0.125, 0.25, 0.5, 1.0), 0.9
+_SIDES, _SHOWN_SHARE = (0.0625, 0.125, 0.25, 0.5, 1.0), 0.75
 _PLANES, _STRETCHES, _MOST_LABELS = 2, 200, 30
 
 

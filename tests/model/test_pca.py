@@ -136,7 +136,7 @@ def test_a_component_of_one_region_or_one_person_is_named():
 def test_plots_show_only_cells_of_ten_people():
     points = np.vstack([np.random.default_rng(0).normal(size=(2000, 2)), [[40, 40]]])
     side, cells, counts = crowded_cells(points)
-    assert counts.min() >= 10 and counts.sum() >= 1800 and np.abs(cells * side).max() < 5
+    assert counts.min() >= 10 and counts.sum() >= 1500 and np.abs(cells * side).max() < 5
 
 
 @pytest.fixture
