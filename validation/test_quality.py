@@ -5,6 +5,7 @@ import pandas as pd
 import pytest
 
 import distgen as dg
+from distgen.runtime.files import File
 from tests.data.filesets import write_fileset
 from tests.studies import run
 
@@ -131,3 +132,24 @@ def test_held_out_scores_have_the_spread_of_the_training_peoples(request, name):
         f"\nThe rms of held-out scores is {spread.round(3).tolist()}, uncorrected {uncorrected.round(3).tolist()}."
     )
     assert spread["PC1"] == pytest.approx(1, abs=0.1)
+
+
+def test_a_cluster_and_a_bucket_give_the_single_machine_result(dask_cluster, bucket, tmp_path):
+    found = []
+    for root, where in ((tmp_path, ()), (bucket, ("--cluster", dask_cluster))):
+        run("simulate", "--samples", 600, "--variants", 5000, "--populations", 3, "--out", f"{root}/g")
+        run("qc", f"{root}/g", "--prune", "--out", f"{root}/qc", *where)
+        run(
+            "pca",
+            f"{root}/g",
+            "--extract",
+            f"{root}/qc/pruned.txt",
+            "--pcs",
+            2,
+            "--out",
+            f"{root}/pca",
+            *where,
+        )
+        found.append((File(f"{root}/qc/variants.tsv").read(), dg.PCA.load(f"{root}/pca").scores_))
+    assert found[0][0] == found[1][0]
+    np.testing.assert_allclose(found[0][1], found[1][1], atol=1e-3)

@@ -14,8 +14,8 @@ from distgen.model.pca import PCA
 from distgen.runtime import current_runtime
 from distgen.runtime.plan import INT8_MULTIPLY_ADDS, Step, worker_budget
 
-# A comparison has two sets of training people: with the validation people, and without.
-_REMEMBERED = 2
+# A comparison has two sets of training people, and a search one for each fold, if this share of memory holds them.
+_FEWEST_KEPT, _MOST_KEPT, _KEPT_SHARE = 2, 12, 1 / 16
 _USUAL_PASSES = 50
 
 
@@ -26,7 +26,9 @@ def components_of(training: Cohort) -> PCA | None:
     key = xxh3_128_hexdigest(training.grm_rows.tobytes())
     if (found := ancestry.fitted.get(key)) is None:
         found = ancestry.fitted[key] = PCA(ancestry.count).fit(training)
-        for earlier in list(ancestry.fitted)[:-_REMEMBERED]:
+        size = found.loadings_.memory_usage().sum() + 8 * len(training) * ancestry.count
+        n_kept = int(np.clip(_KEPT_SHARE * current_runtime().memory / size, _FEWEST_KEPT, _MOST_KEPT))
+        for earlier in list(ancestry.fitted)[:-n_kept]:
             ancestry.fitted.pop(earlier, None)
     return found
 

@@ -18,7 +18,7 @@ from distgen.kernels.linear import hold_linear
 from distgen.kernels.operator import Array
 from distgen.kernels.standardized import Standardized
 from distgen.model.alignment import Aligned, Home, find_variants, home_of, is_home
-from distgen.model.saved import FILES, SavedModel
+from distgen.model.saved import FILES, SavedModel, damage_reported
 from distgen.runtime import current_runtime
 from distgen.runtime.files import File
 from distgen.runtime.outputs import Location, staged_folder
@@ -163,7 +163,9 @@ class PCA:
     @classmethod
     def load(cls, path: Location) -> Self:
         """Open what `save` or `distgen pca` wrote, or the components of a model that was fitted with `pcs`."""
-        if (model := cls.from_saved(SavedModel.read(path))) is None:
+        with damage_reported(path):
+            model = cls.from_saved(SavedModel.read(path))
+        if model is None:
             raise DistgenError(
                 f"{path} holds no principal components. Give a folder that `distgen pca` wrote."
             )

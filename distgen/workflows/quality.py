@@ -31,6 +31,8 @@ _FILES = (
 )
 _HWE, _UNNAMED = "out of equilibrium (--hwe)", "no name of its own"
 _SUSPECT_HWE_SHARE = 0.05
+# With fewer variants, some of the very many unrelated pairs pass for cousins.
+_FEWEST_FOR_KINSHIP = 10_000
 
 
 @dataclass(frozen=True)
@@ -132,7 +134,11 @@ def qc(
             samples["in_unrelated"] = np.isin(np.arange(len(samples)), chosen)
             pairs = _with_ids(pairs, clean.samples)
 
-        provenance = cohort.provenance(listed=True)
+        provenance, notes = cohort.provenance(listed=True), _notes(statistics, sieve, naming)
+        if relatives and clean.n_variants < _FEWEST_FOR_KINSHIP:
+            notes.append(
+                f"Kinship rests on only {clean.n_variants:,} variants, so some relatives may be chance."
+            )
         summary = {
             "samples": len(passed),
             "variants": int(sieve.kept.sum()),
@@ -143,7 +149,7 @@ def qc(
             "samples_left_out": provenance["samples_left_out"] | people.counts,
             "variants_left_out": provenance["variants_left_out"] | sieve.counts,
             "inputs": [record.source(genotypes), *provenance["inputs"]],
-            "notes": [*provenance.get("notes", []), *_notes(statistics, sieve, naming)],
+            "notes": [*provenance.get("notes", []), *notes],
             "options": options,
             **record.software(),
         }

@@ -206,6 +206,13 @@ def test_pc_extract_chooses_the_components_variants_apart_from_the_models(files)
     np.testing.assert_allclose(model.inputs_.pca.scores_, plain_pca(files.dosages[:, 500:], 2)[1], atol=0.01)
 
 
+def test_each_fold_has_components_of_its_own_which_the_candidates_share(files, monkeypatch):
+    sizes, fit = [], dg.PCA.fit
+    monkeypatch.setattr(dg.PCA, "fit", lambda self, cohort: sizes.append(len(cohort)) or fit(self, cohort))
+    dg.tune(dg.KNN(degree=1), dg.Cohort("g", pcs=2), {"precision": ["full", "auto"]}, cv=4)
+    assert sizes == [375] * 4 + [500]
+
+
 def test_a_model_saved_without_a_word_of_components_loads(files, tmp_path):
     model = dg.KNN(degree=1).fit(cohort := dg.Cohort("g", covar="covariates.csv"))
     model.save("old")
