@@ -12,6 +12,7 @@ import pandas as pd
 import psutil
 import pytest
 
+import distgen as dg
 from distgen.data.genotypes import open_genotypes
 from distgen.runtime.files import File
 from tests.studies import run
@@ -96,3 +97,25 @@ def test_the_scripts_pass_shellcheck(peer):
 
 def test_the_dockerfile_passes_hadolint(peer):
     assert peer("hadolint", CLUSTER / "Dockerfile") == ""
+
+
+@pytest.mark.parametrize(
+    "options", [{"kernel": "gaussian,dominance"}, {"degree": 1, "groups": "maf"}], ids=str
+)
+def test_several_kernels_and_traits_give_the_same_on_two_workers(dask_cluster, tmp_path, options):
+    dg.simulate(
+        tmp_path / "g",
+        samples=1500,
+        variants=4500,
+        traits=[dg.TraitDesign()] * 2,
+        cohort=dg.CohortDesign(family_size=10),
+    )
+    cohorts = dg.Cohort.by_trait(tmp_path / "g", pheno=tmp_path / "g.pheno.tsv", trait="trait*")
+    trainings, found = {"trait1": cohorts["trait1"][100:], "trait2": cohorts["trait2"][300:]}, []
+    for cluster in ({}, {"cluster": dask_cluster, "workers": 2}):
+        with dg.Runtime(**cluster):
+            model = dg.KNN(precision="fast", **options).fit_each(trainings)["trait2"]
+            found.append((model.components_, model.predict(cohorts["trait2"][:100])))
+    (expected, predicted), (components, predictions) = found
+    assert ((components["variance"] - expected["variance"]).abs() < 0.02 * expected["se"]).all()
+    assert (predictions - predicted).abs().max() < 5e-3

@@ -70,6 +70,8 @@ class Inputs:
             raise DistgenError(
                 f"The trait {trait.name!r} is a {trait.kind}, which only fnn and nn fit. Use one of them, or give "
                 "--trait one column with a row for each person."
+                + " For a KNN of each trait, read them with Cohort.by_trait."
+                * (trait.kind == "vector")
             )
         variants = features = home = None
         chosen = slice(None) if used is None else used
