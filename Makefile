@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: install sgkit demo test test-gpu lint validate bench bench-gpu
+.PHONY: install sgkit demo test test-gpu lint validate installation bench bench-gpu
 
 install: .venv/installed
 
@@ -37,6 +37,9 @@ lint: install
 
 validate: install
 	$(BIN)/pytest validation
+
+installation:
+	validation/installation.sh
 
 bench: install
 	$(BIN)/python -m benchmarks $(ARGS)
