@@ -92,7 +92,7 @@ def test_the_local_script_submits_a_job_on_loopback_and_leaves_no_process(alone,
 
 
 def test_the_scripts_pass_shellcheck(peer):
-    assert peer("shellcheck", *CLUSTER.glob("*.sh")) == ""
+    assert peer("shellcheck", *CLUSTER.glob("*.sh"), CLUSTER.parent / "validation/installation.sh") == ""
 
 
 def test_the_dockerfile_passes_hadolint(peer):
