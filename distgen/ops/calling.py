@@ -17,6 +17,8 @@ NO_CALL = -9
 #: Added to a haploid call's count, which is 0 or 2.
 HAPLOID = 4
 HALF_MISSING, UNCERTAIN = 7, 11
+#: What ends a haploid call in a BCF.
+NO_SECOND_ALLELE = -(2**31) + 1
 # PLINK 2 rounds dosages to this many steps an allele. Doing so too gives its calls, whatever the format.
 _STEPS = 1 << 14
 
@@ -89,13 +91,16 @@ def dosage_r2(dosages: Dosages, calls: Calls, out: NDArray[np.float64]) -> None:
 
 
 @njit(nogil=True, cache=True)
-def call_alleles(alleles: NDArray[np.int16], n_alleles: int, out: Calls) -> bool:
-    """Count allele 1 in cyvcf2's rows of one or two alleles and a phase. False if an allele does not exist."""
-    flat, width, highest = alleles.reshape(-1), alleles.shape[1], np.int16(0)
+def call_alleles(alleles: NDArray[np.int32], n_alleles: int, out: Calls) -> bool:
+    """Count allele 1 in BCF's GT, which holds two values a sample. False if an allele does not exist.
+
+    Each is twice one more than the allele, with the phase in its low bit. Below 2 it is missing.
+    """
+    highest = np.int32(0)
     for j in range(len(out)):
-        one, other = flat[width * j], flat[width * j + 1] if width == 3 else np.int16(-2)
-        highest = max(highest, one, other)
-        call = (one == 1) + (other == 1) if other != -2 else HAPLOID + 2 * (one == 1)
-        lost = NO_CALL if (one < 0) & (other < 0) else HALF_MISSING
-        out[j] = lost if (one < 0) | (other == -1) else call
-    return int(highest) < n_alleles
+        one, other = alleles[2 * j], alleles[2 * j + 1]
+        highest, haploid = max(highest, one, other), other == NO_SECOND_ALLELE
+        call = HAPLOID + 2 * (one >> 1 == 2) if haploid else (one >> 1 == 2) + (other >> 1 == 2)
+        lost = NO_CALL if (one < 2) & (other < 2) else HALF_MISSING
+        out[j] = lost if (one < 2) | ((other < 2) & (not haploid)) else call
+    return int(highest) >> 1 <= n_alleles

@@ -13,8 +13,25 @@ Integers = NDArray[np.int64]
 _TAB, _SPACE, _PLUS, _COMMA, _MINUS, _DOT, _SLASH, _ZERO, _ONE, _NINE, _COLON, _N, _E, _BAR = (
     b"\t +,-./019:Ne|"
 )
+_NEWLINE = 10
+# How many variants of a .ped are tried at once.
+_RUN = 64
 #: Why a line of a VCF could not be read.
 FINE, COLUMNS, NOT_A_CALL, NO_SUCH_ALLELE, POLYPLOID, NOT_A_DOSAGE = range(6)
+
+
+@njit(nogil=True, cache=True)
+def find_newlines(text: Text, out: Integers) -> int:
+    """Returns how many places it put into `out`."""
+    count = 0
+    for start in range(0, len(text), 1024):
+        part, found = text[start : start + 1024], np.uint8(0)
+        for j in range(len(part)):
+            found = np.uint8(found | np.uint8(part[j] == _NEWLINE))
+        for j in range(len(part) if found else 0):
+            if part[j] == _NEWLINE:
+                out[count], count = start + j, count + 1
+    return count
 
 
 @njit(nogil=True, cache=True)
@@ -172,18 +189,36 @@ def read_alleles(
 ) -> tuple[int, int, int]:
     """Read the alleles of one person in a .ped, and put their codes into the two bits of `out` at `shift`.
 
-    `keys` has a row for each variant: its first, its second and any third allele so far, or 0. The second is
+    `keys` has a column for each variant: its first, its second and any third allele so far, or 0. The second is
     counted. An allele's key is its byte, or a hash of several. Those that are new go into rows of `long`, with
     their start and end. Returns the count of alleles, of those rows, and of half-missing calls.
     """
     at = found = n_long = half = count = missing = 0
-    last = len(line) - 1
+    last, codes = len(line) - 1, np.empty(_RUN, np.uint8)
     while True:
         while at < last and line[at] <= _SPACE:
             at += 1
         if at == last:
             return found, n_long, half
         start, key, variant = at, np.int64(line[at]), found >> 1
+        if not found % (2 * _RUN) and variant + _RUN <= len(out) and at + 4 * _RUN <= last:
+            # Most runs hold only single letters that were seen before, which this loop takes many at a time.
+            run, firsts, seconds, odd = line[at:], keys[0, variant:], keys[1, variant:], np.uint8(0)
+            for j in range(len(codes)):
+                one, other, first, second = run[4 * j], run[4 * j + 2], firsts[j], seconds[j]
+                known = ((one == first) | (one == second)) & ((other == first) | (other == second))
+                lost = (one == _ZERO) & (other == _ZERO)
+                spaced = (max(run[4 * j + 1], run[4 * j + 3]) <= _SPACE) & (min(one, other) > _SPACE)
+                odd = np.uint8(odd | np.uint8(not (spaced & (known | lost))))
+                codes[j] = (
+                    MISSING if lost else ONE_ALT if one != other else TWO_ALT if one == second else NO_ALT
+                )
+            if not odd:
+                target = out[variant:]
+                for j in range(len(codes)):
+                    target[j] |= codes[j] << shift
+                at, found = at + 4 * _RUN, found + 2 * _RUN
+                continue
         at += 1
         while line[at] > _SPACE:
             key, at = key * 0x100000001B3 + line[at], at + 1
@@ -192,13 +227,13 @@ def read_alleles(
             continue
         if (key == _ZERO) | (key == _DOT) | (key == _N):
             missing += 1
-        elif (key != keys[variant, 0]) & (key != keys[variant, 1]):
-            slot = np.int64(keys[variant, 0] != 0) + np.int64(keys[variant, 1] != 0)
-            keys[variant, slot] = key
+        elif (key != keys[0, variant]) & (key != keys[1, variant]):
+            slot = np.int64(keys[0, variant] != 0) + np.int64(keys[1, variant] != 0)
+            keys[slot, variant] = key
             if at - start > 1:
                 long[n_long, 0], long[n_long, 1], long[n_long, 2] = key, start, at
                 n_long += 1
-        count += key == keys[variant, 1]
+        count += key == keys[1, variant]
         if not found & 1:
             code = (NO_ALT | ONE_ALT << 2 | TWO_ALT << 4) >> 2 * count & 3
             out[variant] |= (MISSING if missing else code) << shift

@@ -47,6 +47,20 @@ def test_a_ped_counts_the_rarer_allele(people_at_once, monkeypatch):
     assert "Half-missing calls (1)" in summary["notes"][0]
 
 
+def test_a_long_line_of_a_ped_with_an_indel_and_a_half_missing_call():
+    dosages = random_dosages(300, 40)
+    dosages[70, 30] = -1
+    cells = np.array([line.split() for line in write_ped("a", dosages).read_text().splitlines()], object)
+    cells[30, 6 + 2 * 70] = "G"
+    indel = cells[:, 6 + 2 * 140 : 8 + 2 * 140]
+    indel[indel == "A"] = "GTT"
+    Path("a.ped").write_text("\n".join(map("\t".join, cells)))
+    calls, summary = imported("a")
+    swapped = (open_genotypes("a.vcz").variants["alt"] == "G").to_numpy()[:, None]
+    assert np.array_equal(calls, np.where(swapped & (dosages >= 0), 2 - dosages, dosages))
+    assert "Half-missing calls (1)" in summary["notes"][0]
+
+
 def test_a_ped_for_each_chromosome():
     for name in "12":
         write_ped(f"c{name}", DOSAGES)

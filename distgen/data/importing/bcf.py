@@ -17,7 +17,7 @@ from distgen.data.importing.vcf import CAUSES
 from distgen.data.importing.vcf_header import Header, digest
 from distgen.data.limits import require_at_most
 from distgen.errors import DistgenError, require_extra
-from distgen.ops.calling import HAPLOID, NO_CALL, Calls, Dosages, call_alleles
+from distgen.ops.calling import HAPLOID, NO_CALL, NO_SECOND_ALLELE, Calls, Dosages, call_alleles
 from distgen.ops.genotype_text import NO_SUCH_ALLELE, NOT_A_DOSAGE, POLYPLOID
 
 MAGIC = b"BCF\x02"
@@ -126,10 +126,13 @@ class BcfReader(Reader):
         return sifter.batch(variants, calls, dosages, called=called)
 
     def _read_calls(self, record: Any, out: Calls) -> None:
-        alleles = record.genotype.array()
-        if alleles.shape[1] > 3:
+        # As it is stored. cyvcf2's own array of alleles takes twenty times as long.
+        alleles = record.format("GT", "Integer")
+        if alleles.shape[1] > 2:
             raise self._fault(record, POLYPLOID)
-        if not call_alleles(alleles, 1 + len(record.ALT), out):
+        if alleles.shape[1] == 1:
+            alleles = np.pad(alleles, ((0, 0), (0, 1)), constant_values=NO_SECOND_ALLELE)
+        if not call_alleles(alleles.reshape(-1), 1 + len(record.ALT), out):
             raise self._fault(record, NO_SUCH_ALLELE)
 
     def _read_dosages(self, record: Any, key: str, calls: Calls, out: Dosages) -> None:

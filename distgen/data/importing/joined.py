@@ -33,7 +33,7 @@ from distgen.runtime.outputs import Unfinished
 # A batch in all its forms, and the blocks that wait to be written.
 _TASK_BYTES, _TASK_BYTES_PER_SAMPLE = 128 << 20, 500
 # Below this many bytes of input, starting processes costs more than they save.
-_WORTH_PROCESSES = 64 << 20
+_WORTH_PROCESSES = 128 << 20
 _READERS: dict[str, Any] = {"PLINK text": PedReader, "PLINK 2": PgenReader, "BGEN": BgenReader}
 _SAME_SAMPLES = "Make them so with bcftools view --samples-file, or with PLINK's --keep and --indiv-sort."
 

@@ -49,7 +49,7 @@ class PedReader(Reader):
     def _batches(self, start: int, stop: int, sifter: Sifter) -> Iterator[Batch]:
         """One block, of the piece's people and every variant. It counts the allele that the piece saw second."""
         size = self._n_variants
-        keys, long = np.zeros((size, 3), np.int64), np.empty((2 * size, 3), np.int64)
+        keys, long = np.zeros((3, size), np.int64), np.empty((2 * size, 3), np.int64)
         quartets: list[Packed] = []
         people: list[list[str]] = []
         names: dict[int, str] = {}
@@ -73,7 +73,7 @@ class PedReader(Reader):
             counts = count_codes(calls, len(people))
             excess = counts[:, TWO_ALT] - counts[:, NO_ALT]
             yield (
-                pa.table({"first": keys[:, 0], "second": keys[:, 1], "third": keys[:, 2], "excess": excess}),
+                pa.table({"first": keys[0], "second": keys[1], "third": keys[2], "excess": excess}),
                 calls,
             )
 

@@ -14,6 +14,7 @@ from numpy.typing import NDArray
 from distgen.data.importing.reader import AGAIN
 from distgen.data.limits import LIMITS, require_at_most
 from distgen.errors import DistgenError, require_extra
+from distgen.ops.genotype_text import find_newlines
 from distgen.runtime.files import File
 
 BLOCK_BYTES = 8 << 20
@@ -99,7 +100,8 @@ class _Span(io.RawIOBase):
 
 def line_edges(block: NDArray[np.uint8]) -> tuple[NDArray[np.int64], NDArray[np.int64]]:
     """Where each line that is not empty starts, and where its newline is."""
-    ends = np.flatnonzero(block == ord("\n"))
+    ends = np.empty(len(block), np.int64)  # Only the pages that are written take memory.
+    ends = ends[: find_newlines(block, ends)]
     starts = np.append(0, ends[:-1] + 1)
     filled = ends - starts > (block[starts] == ord("\r"))
     return starts[filled], ends[filled]
