@@ -15,6 +15,7 @@ from bio2zarr import vcf as bio2zarr_vcf
 import distgen as dg
 from distgen.data.genotypes import open_genotypes
 from distgen.data.genotypes.plink import write_plink
+from distgen.runtime.files import File
 from tests import reference
 from tests.studies import run
 
@@ -153,6 +154,35 @@ def test_a_damaged_bcf_is_not_read_short_through_its_index(peer, folder, tmp_pat
     (tmp_path / "a.bcf.csi").touch()
     with pytest.raises(dg.DistgenError, match=r"a\.bcf.* damaged"):
         dg.import_genotypes(tmp_path / "a.bcf", tmp_path / "a.vcz")
+
+
+@pytest.mark.parametrize("kind", ["ray", "dask"])
+def test_shards_in_a_bucket_are_imported_on_a_cluster(
+    kind, request, peer, folder, bucket, tmp_path, monkeypatch
+):
+    monkeypatch.setattr("distgen.data.importing.joined.piece_bytes", lambda total: 30_000)
+    for name, chromosomes, export in (("a.vcf.gz", "1-9", ["vcf", "bgz"]), ("b.bcf", "10-22", ["bcf"])):
+        peer(
+            "plink2",
+            "--bfile",
+            folder / "g",
+            "--chr",
+            chromosomes,
+            "--export",
+            *export,
+            "--out",
+            tmp_path / name[0],
+        )
+        File(f"{bucket}/in/{name}").copy_from(tmp_path / name)
+    run(
+        "import",
+        f"{bucket}/in/*",
+        "--out",
+        f"{bucket}/a.vcz",
+        "--cluster",
+        request.getfixturevalue(f"{kind}_cluster"),
+    )
+    assert open_genotypes(f"{bucket}/a.vcz").fingerprint() == open_genotypes(folder / "g").fingerprint()
 
 
 def test_the_example(in_sgkit, folder):

@@ -73,9 +73,11 @@ def _sweep(parent: Path, own: Path) -> None:
     """Remove what this machine's killed jobs left. Name the rest, as a lock may not reach other machines."""
     for folder in parent.glob(f"{PARTIAL}-*"):
         with suppress(OSError):
+            # Asked first: a folder that gets its lock a moment later is in use.
+            has_lock = (folder / _LOCK).exists()
             if folder == own or folder.lstat().st_uid != os.getuid() or _is_held(folder):
                 continue
-            if folder.name.startswith(_own_prefix()) and (folder / _LOCK).exists():
+            if folder.name.startswith(_own_prefix()) and has_lock:
                 shutil.rmtree(folder)
             elif time.time() - folder.stat().st_mtime > _IDLE_SECONDS or "-of-" in folder.name:
                 logging.getLogger("distgen").warning(

@@ -11,6 +11,7 @@ from distgen import KNN, Cohort, DistgenError, Runtime, import_genotypes
 from distgen.data.genotypes import open_genotypes
 from distgen.data.importing import pieces
 from distgen.errors import StorageError
+from distgen.runtime import staging
 from distgen.runtime.files import File
 from tests import reference
 from tests.data.filesets import dosages_of, random_dosages, write_fileset
@@ -146,6 +147,13 @@ def test_from_a_bucket_into_a_bucket(source, bucket, monkeypatch, tmp_path):
     assert np.array_equal(counts_of_a(f"{bucket}/a.vcz"), DOSAGES)
     assert not [name for name in File(bucket).contents() if "partial" in name]
     assert not list(tmp_path.glob("scratch/*"))
+
+
+def test_a_local_copy_is_not_swept_away_as_it_gets_its_lock(tmp_path, monkeypatch):
+    (other := tmp_path / f"{staging._own_prefix()}other").mkdir()
+    monkeypatch.setattr(staging, "_is_held", lambda folder: (folder / "lock").touch())
+    with staging.staging(tmp_path):
+        assert other.exists()
 
 
 def test_a_library_that_holds_the_gil_gets_processes(tmp_path, monkeypatch):
