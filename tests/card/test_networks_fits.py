@@ -7,6 +7,8 @@ import pandas as pd
 import pytest
 import torch
 from sklearn.base import clone
+from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils._pytree import tree_map_only
 
 import distgen as dg
 from distgen.data.topology import Topology
@@ -15,6 +17,7 @@ from distgen.nets import card_batches
 from distgen.nets.checkpoints import Checkpoint
 from distgen.nets.optimizer import Optimizer
 from distgen.ops.card import DEVICE, INTERPRETED
+from distgen.ops.card.replay import Replays
 from tests.card.test_networks import card_only, slow
 from tests.nets import regional
 
@@ -93,6 +96,50 @@ def test_a_seed_repeats_also_after_a_checkpoint_and_when_the_inputs_stream(kind,
     resumed = fit(kind, "cuda", checkpoints=tmp_path)
     assert resumed.summary_["training"]["resumed_after_epoch"] == stop
     assert_identical(resumed, whole)
+
+
+class Operations(TorchDispatchMode):
+    """Lists PyTorch's operations, with their arguments but for the values of tensors."""
+
+    def __init__(self):
+        super().__init__()
+        self.listed = []
+
+    def __torch_dispatch__(self, operation, types, arguments=(), options=None):
+        shown = tree_map_only(torch.Tensor, torch.Tensor.size, (arguments, options))
+        self.listed.append((operation.overloadpacket.__name__, repr(shown)))
+        return operation(*arguments, **(options or {}))
+
+
+@pytest.mark.skipif(not INTERPRETED, reason="on a card, recording a step tests this")
+@pytest.mark.parametrize("kind", ["gennet", "fnn"])
+def test_a_step_could_be_replayed(kind, monkeypatch):
+    """From the second on, each step does the same, and nothing in it reads a value or brings one from the host."""
+    steps, launched = {}, []
+
+    def launch(kernel, *arguments, **options):
+        launched.append(repr(tree_map_only(torch.Tensor, torch.Tensor.size, (arguments, options))))
+
+    def note(self, function, *tensors):
+        launched.clear()
+        with monkeypatch.context() as patch, Operations() as operations:
+            patch.setattr("triton.runtime.interpreter.InterpretedFunction.run", launch)
+            function(*tensors)
+        steps.setdefault((function.__name__, len(tensors[0])), []).append((operations.listed, launched[:]))
+        if function.__name__ == "_score" and len(steps["_score", len(tensors[0])]) == 3:
+            raise KeyboardInterrupt
+
+    monkeypatch.setattr(Replays, "__call__", note)
+    # The kernels are not run, so losses mean nothing.
+    monkeypatch.setattr("distgen.nets.run.Run.judge", lambda *_: None)
+    monkeypatch.setattr("distgen.nets.models.SparseNetwork.settle", lambda *_: None)
+    with np.errstate(all="ignore"), pytest.raises(KeyboardInterrupt):
+        fit(kind, "cuda")
+    assert len(steps) == 3
+    for _, second, third in steps.values():
+        assert second == third and second[0]
+        waiting = {"_local_scalar_dense", "nonzero", "masked_select", "lift_fresh", "equal", "is_nonzero"}
+        assert not waiting & {name for name, _ in second[0]}
 
 
 @card_only

@@ -221,7 +221,7 @@ def test_a_dry_run_refuses_what_the_fit_would(files):
     assert "Raise --memory" in refused("nn", *files, "--layers", "4096,4096", "--memory", "1GB", "--dry-run")
 
 
-def test_minibatches_that_do_not_fit_go_to_scratch(files, tmp_path, monkeypatch):
+def test_minibatches_that_do_not_fit_go_to_scratch(files, tmp_path, monkeypatch, on_cpu):
     run("lasso", *files, "--epochs", 3)
     expected, start = (tmp_path / "run/predictions.tsv").read_text(), Shards.__init__
     monkeypatch.setattr(
