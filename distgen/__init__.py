@@ -40,6 +40,7 @@ _PUBLIC = {
     "run_prediction": "distgen.workflows.predicting",
     "run_traits": "distgen.workflows.traits",
     "scan": "distgen.workflows.scanning",
+    "set_test": "distgen.workflows.set_tests",
     "simulate": "distgen.workflows.simulating",
     "tune": "distgen.workflows.tuning",
     "write_kernel": "distgen.workflows.kernel",

@@ -15,6 +15,7 @@ from benchmarks.jobs import (
     networks,
     scale,
     several,
+    significance,
     startup,
 )
 
@@ -29,5 +30,6 @@ JOBS = (
     | networks.JOBS
     | functional.JOBS
     | scale.JOBS
+    | significance.JOBS
 )
 GPU_JOBS = gpu_kernels.JOBS | gpu_networks.JOBS

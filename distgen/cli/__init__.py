@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 import distgen
-from distgen.cli import compare, data, functional, models, networks, quality, simulate, topology
+from distgen.cli import compare, data, functional, models, networks, quality, set_tests, simulate, topology
 from distgen.cli.command import as_command, exit_cleanly_when_terminated
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
@@ -19,6 +19,7 @@ app.command("split")(as_command(data.split))
 app.command("simulate")(as_command(simulate.simulate))
 app.command("kernel")(as_command(data.kernel))
 app.command("knn")(as_command(models.knn))
+app.command("set-test")(as_command(set_tests.set_test))
 app.command("topology")(as_command(topology.topology))
 app.command("gennet")(as_command(networks.gennet))
 app.command("lasso")(as_command(networks.lasso))

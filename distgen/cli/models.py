@@ -52,6 +52,9 @@ def knn(
     leave_one_out: Annotated[
         bool, option("Model", None, "Also predict each training person from the others.", "--leave-one-out")
     ] = False,
+    p_values: Annotated[
+        str, option("Model", "auto|all|none", "auto: of single terms only where that is cheap.")
+    ] = "auto",
     kernel: KernelChoices,
     trait: TraitOptions,
     design: DesignOptions,
@@ -70,6 +73,7 @@ def knn(
         prevalence=prevalence,
         leave_one_out=leave_one_out,
         max_iterations=max_iterations,
+        p_values=p_values,
         seed=run.seed,
     )
     if len(cohorts) > 1:

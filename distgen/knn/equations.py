@@ -47,16 +47,19 @@ def _probed_gram(solver: Solver, traces: Array, freedom: float) -> Array:
     return np.outer(whole, whole) / freedom + np.pad(squares, ((0, 0), (0, 1), (0, 1)))
 
 
-def weighted_equations(solvers: Sequence[Solver]) -> tuple[Array, Array]:
-    """Estimates of F, one for each probe or the one that is exact, and u, at the solvers' components."""
+def weighted_equations(solvers: Sequence[Solver], *, rough_probes: int | None = None) -> tuple[Array, Array]:
+    """Estimates of F, one for each probe or the one that is exact, and u, at the solvers' components.
+
+    With `rough_probes`, an estimate of F comes from only that many, and from rough solves.
+    """
     matrices, targets = [], []
     for solver in solvers:
         solved = solver.solve(solver.trait[:, None])
         targets.append(solver.terms.each(solved)[:, :, 0] @ solved[:, 0])
         parts = []
-        for probes in solver.probes():
-            solved = solver.solve(probes)
-            left = solver.solve_each(solver.terms.each(probes), solved, rough=False)
+        for probes in solver.probes(rough_probes):
+            solved = solver.solve(probes, rough=bool(rough_probes))
+            left = solver.solve_each(solver.terms.each(probes), solved, rough=bool(rough_probes))
             parts.append(np.einsum("rib,sib->brs", left, solver.terms.each(solved)))
         shares = np.concatenate(parts)
         matrices.append(shares.sum(axis=0, keepdims=True) if solver.exact else shares * len(shares))

@@ -22,6 +22,7 @@ from distgen.knn.holding import can_share, holding, people_for, sharing
 from distgen.knn.kernel_part import KernelPart
 from distgen.knn.minque import METHODS
 from distgen.knn.planning import plan_fit
+from distgen.knn.significance.components import P_VALUES
 from distgen.knn.solver import FixedEffects
 from distgen.knn.solving import Fit, Solution, solve_fits
 from distgen.model.calibration import Calibration
@@ -59,10 +60,11 @@ class KNN(Estimator):
         prevalence: For a binary trait, the share of cases in the population, for heritability of the liability.
         leave_one_out: Also predict each training person from the others.
         max_iterations: After this many steps an iterated fit is an error.
+        p_values: "all", "none", or "auto", which tests single terms only where that is cheap.
         seed: For batches, folds and random probes.
 
     Attributes:
-        components_: One row for each term: `variance`, `se`, `share`, `determined` and more.
+        components_: One row for each term: `variance`, `se`, `share`, `determined`, `p` and more.
         heritability_: The share of the terms of degree 1, as `estimate` and `se`.
         fixed_effects_: The coefficients of the intercept and covariates.
         effects_: Of a linear model, each variant's effect for each ALT allele. For a binary trait, on the log odds.
@@ -100,6 +102,7 @@ class KNN(Estimator):
         prevalence: float | None = None,
         leave_one_out: bool = False,
         max_iterations: int = 100,
+        p_values: str = "auto",
         seed: int = 0,
     ) -> None:
         self.degree, self.method, self.constrained, self.batches = degree, method, constrained, batches
@@ -107,7 +110,7 @@ class KNN(Estimator):
         self.offset, self.power, self.bandwidth, self.gamma = offset, power, bandwidth, gamma
         self.missing, self.precision = missing, precision
         self.prevalence, self.leave_one_out = prevalence, leave_one_out
-        self.max_iterations, self.seed = max_iterations, seed
+        self.max_iterations, self.p_values, self.seed = max_iterations, p_values, seed
 
     @property
     def components_(self) -> pd.DataFrame:
@@ -303,6 +306,7 @@ class KNN(Estimator):
     def _check_options(self, training: Cohort) -> None:
         require_choice("--degree", self.degree, range(1, MAX_DEGREE + 1))
         require_choice("--method", self.method, METHODS)
+        require_choice("--p-values", self.p_values, P_VALUES)
         if "identity" in self._kernel_options().kinds:
             raise DistgenError(
                 "The kernel identity is a duplicate of the residual, which every model has. Leave it out of --kind."

@@ -21,6 +21,7 @@ from distgen.knn.equations import unweighted_equations
 from distgen.knn.identifiable import require_distinct, require_few_terms
 from distgen.knn.lanczos import LanczosSolver
 from distgen.knn.minque import RESIDUAL_FLOOR, Estimate, estimate_components, safe_residual, trait_variance
+from distgen.knn.significance.components import Significance, eigenvalue_bytes, find_significance
 from distgen.knn.solver import FixedEffects, NotPositiveDefinite, Solver
 from distgen.knn.sparing import SparingSolver
 from distgen.knn.terms import Terms
@@ -53,6 +54,7 @@ class Settings:
     max_iterations: int
     seed: int
     leave_one_out: bool = False
+    p_values: str = "none"
 
 
 @dataclass(frozen=True)
@@ -83,7 +85,10 @@ class Problem:
         n_genetic: How many terms there are beside I.
         n_left_out_folds: Into how many folds leaving one out deals the samples.
         nbytes: The memory that solving needs beside the kernel.
+        significance: The p-values that `solve` found, if any were asked for.
     """
+
+    significance: Significance | None = None
 
     def __init__(
         self,
@@ -108,10 +113,7 @@ class Problem:
                 f"{n_terms} components need at least {needed}. Use more samples, or fewer "
                 "covariates or --batches, or lower --degree."
             )
-        if np.linalg.norm(FixedEffects(design).remove(trait)) < 1e-6 * np.linalg.norm(trait - trait.mean()):
-            raise DistgenError(
-                "The covariates explain the trait exactly. Leave the trait out of --covar-name."
-            )
+        FixedEffects(design).require_residual(trait)
         self._seeds = np.random.SeedSequence(settings.seed).spawn(settings.batches + 1)
         batches = self._groups(settings.batches, settings.seed, balanced=binary)
         # Unbalanced, a fold's mean would oppose the others', and a null trait would seem predicted in reverse.
@@ -129,6 +131,7 @@ class Problem:
         cheap &= exact_bytes <= _MOST_AUTO_BYTES
         self.exact = settings.precision == "full" or (settings.precision == "auto" and cheap)
         self._ends_exact = self.exact and (settings.batches == 1 or factorising_is_cheap([n_samples], 1))
+        exact_bytes += eigenvalue_bytes(sizes, settings.precision) * (settings.p_values != "none")
         at_end = cholesky_bytes(n_samples, n_terms) if self._ends_exact else 0
         self.n_left_out_folds = n_samples if self._ends_exact else min(SMALL_FOLDS, n_samples)
         n_folds = _FOLDS_AT_ONCE if settings.leave_one_out else FOLDS
@@ -173,6 +176,8 @@ class Problem:
                 max_iterations=settings.max_iterations,
                 advance=advance,
             )
+        if settings.p_values != "none":
+            self.significance = self._test(terms, solvers)
         if settings.batches > 1:
             solvers.clear()
             solvers.append(
@@ -180,6 +185,15 @@ class Problem:
             )
         with runtime.stage("solution"), _blas_threads(solvers[0].exact, terms.n_samples):
             return estimate, self._blup(solvers[0], estimate.theta)
+
+    def _test(self, terms: Terms, solvers: list[Solver]) -> Significance:
+        settings, sizes = self.settings, list(map(span_length, self._batches))
+        if self.exact and not eigenvalue_bytes(sizes, settings.precision):
+            groups = zip(self._batches, self._seeds, strict=False)
+            solvers = [self._solver(terms, *group, exact=False) for group in groups]
+        testable = terms.powers == 1 if self._binary else terms.powers > 0
+        with _blas_threads(solvers[0].exact, sizes[0]):
+            return find_significance(solvers, testable, p_values=settings.p_values, seed=settings.seed)
 
     def _solver(self, terms: Terms, samples: slice, seed: np.random.SeedSequence, *, exact: bool) -> Solver:
         if span_length(samples) < terms.n_samples:

@@ -26,6 +26,8 @@ _TWIN_FLOOR = 1e-3
 # The Monte Carlo error is kept under this share of the standard error.
 _MONTE_CARLO_SHARE = 0.2
 _MOST_HALVINGS = 30
+# A test projects out the error of its null model's estimate, which so needs little precision.
+_MOST_NULL_ITERATIONS, _NULL_STEP = 100, 0.02
 
 
 @dataclass(frozen=True)
@@ -67,6 +69,11 @@ def estimate_components(
         if estimate.is_precise:
             return estimate
         _add_probes(solvers)
+
+
+def estimate_without(solvers: Sequence[Solver], term: int) -> Array:
+    """The REML components of the null model of a test, in which that of `term` is zero."""
+    return _Iteration(solvers, True, without=term).run(_MOST_NULL_ITERATIONS, lambda steps: None).theta
 
 
 def trait_variance(solvers: Sequence[Solver]) -> float:
@@ -120,17 +127,18 @@ class _Point:
 class _Iteration:
     """Reaches iterated MINQUE's fixed point, where the REML score vanishes, by average-information steps."""
 
-    def __init__(self, solvers: Sequence[Solver], constrained: bool) -> None:
+    def __init__(self, solvers: Sequence[Solver], constrained: bool, without: int | None = None) -> None:
         self._solvers, self._terms = solvers, solvers[0].terms
         self._noise_only = np.append(np.zeros(self._terms.n_terms - 1), trait_variance(solvers))
+        self._free = np.arange(self._terms.n_terms) != without
         self._constrained = constrained
-        self._short_step = solvers[0].short_step
+        self._short_step = solvers[0].short_step if without is None else _NULL_STEP
         self._rough = not solvers[0].exact  # the first point only shows the way
 
     def run(self, max_iterations: int, advance: Callable[[int], None]) -> Estimate:
         # MINQUE(0) is close in large samples, but it can leave no residual, so stop short of it.
         matrices, moments = unweighted_equations(self._solvers)
-        moments = minimise(matrices.mean(axis=0), moments, np.zeros(self._terms.n_terms))
+        moments = self._minimise(matrices.mean(axis=0), moments, np.zeros(self._terms.n_terms))
         point, last = self._walk(self._noise_only, moments - self._noise_only), None
         self._rough, size = False, 0.0
         for iteration in range(1, max_iterations + 1):
@@ -147,10 +155,10 @@ class _Iteration:
                 point, last = self._search(point, step, size), point
                 continue
             if self._constrained:
-                target = minimise(curvature, pull, np.zeros(len(pull)))
+                target = self._minimise(curvature, pull, np.zeros(len(pull)))
             noise = _noise(point.scores @ _sensitivity(information, point, target))
             estimate = Estimate(target, invert(information), noise, iteration, _count_probes(point.scores))
-            if estimate.is_precise:
+            if estimate.is_precise or not self._free.all():
                 return estimate
             _add_probes(self._solvers)
             point, last = self._evaluate(point.theta), None
@@ -164,8 +172,13 @@ class _Iteration:
         if not self._constrained:
             return minimise(curvature, pull)
         lower = np.zeros(len(pull))
-        lower[-1] = safe_residual(self._terms, minimise(curvature, pull, lower), self._noise_only[-1])
-        return minimise(curvature, pull, lower)
+        lower[-1] = safe_residual(self._terms, self._minimise(curvature, pull, lower), self._noise_only[-1])
+        return self._minimise(curvature, pull, lower)
+
+    def _minimise(self, matrix: Array, target: Array, lower: Array) -> Array:
+        theta, free = np.zeros(len(target)), self._free
+        theta[free] = minimise(matrix[np.ix_(free, free)], target[free], lower[free])
+        return theta
 
     def _evaluate(self, theta: Array) -> _Point:
         scores, products = [], []

@@ -9,6 +9,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from distgen.errors import DistgenError
 from distgen.kernels.operator import Array, Indices, Mask
 from distgen.knn.terms import Terms
 
@@ -36,6 +37,12 @@ class FixedEffects:
         """The part of `vectors` that is orthogonal to the design."""
         along = self.basis @ (self.basis.T @ vectors)
         return np.subtract(vectors, along, out=along)
+
+    def require_residual(self, trait: Array) -> None:
+        if np.linalg.norm(self.remove(trait)) < 1e-6 * np.linalg.norm(trait - trait.mean()):
+            raise DistgenError(
+                "The covariates explain the trait exactly. Leave the trait out of --covar-name."
+            )
 
     def coefficients(self, target: Array) -> Array:
         """The least-squares coefficients, in the design's own units."""

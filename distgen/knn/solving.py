@@ -85,6 +85,8 @@ def _solve(
     with blaming(fit.subject):
         estimate, blup = problem.solve(terms, in_step=is_in_step)
     described = describe_components(estimate, terms, fit.liability_factor)
+    if problem.significance:
+        described = problem.significance.added_to(described)
     described["solver"] = {"probes": estimate.probes, "iterations": estimate.iterations}
     alpha = np.zeros(kernel.n_samples)
     alpha[rows] = blup.alpha if blup else 0

@@ -14,8 +14,11 @@ _GRID = (1200, 250)
 _LABELS, _LABEL_GAP = 10, 0.03
 
 
-def plot_manhattan(nodes: pd.DataFrame, layer: str, label: str = "importance") -> Plot:
-    """The `importance` of a layer's nodes by `chromosome` and `position`, or by rank if none is placed."""
+def plot_manhattan(nodes: pd.DataFrame, layer: str, label: str = "importance", line: float = 0) -> Plot:
+    """The `importance` of a layer's nodes by `chromosome` and `position`, or by rank if none is placed.
+
+    `line` is the height of a threshold to draw.
+    """
     placed = np.zeros(len(nodes), bool)
     if {"chromosome", "position"} <= set(nodes):
         placed = (nodes["position"].fillna(0) > 0).to_numpy(bool) & nodes["chromosome"].notna().to_numpy()
@@ -33,7 +36,9 @@ def plot_manhattan(nodes: pd.DataFrame, layer: str, label: str = "importance") -
         else:
             x, odd = (np.arange(len(shown)) + 0.5) / len(shown), np.zeros(len(shown), bool)
             axes.set(xticks=[], xlabel=layer)
-        top = importance.max() or 1.0
+        top = max(importance.max(), line) or 1.0
+        if line:
+            axes.axhline(line, color=MARK, lw=0.8, linestyle="--")
         cells = (x * (_GRID[0] - 1)).astype(int) * _GRID[1] + (importance / top * (_GRID[1] - 1)).astype(int)
         drawn = np.full(_GRID[0] * _GRID[1], -1)
         drawn[cells] = np.arange(len(cells))
@@ -45,7 +50,7 @@ def plot_manhattan(nodes: pd.DataFrame, layer: str, label: str = "importance") -
                 x[rows], importance[rows], "o", ms=size, mew=0, color=colour, rasterized=len(drawn) > 500
             )
         axes.set(xlim=(-0.01, 1.01), ylim=(0, 1.06 * top), ylabel=label)
-        best = np.flatnonzero(~carriers & (importance > top / 20))
+        best = np.flatnonzero(~carriers & (importance > max(top / 20, line)))
         best = best[np.argsort(-importance[best], kind="stable")[:_LABELS]]
         best = best[np.argsort(x[best], kind="stable")]
         _label(axes, list(shown["name"].take(best)), x[best], importance[best])

@@ -3,6 +3,8 @@
 from dataclasses import dataclass, field
 from typing import Any
 
+from distgen.report.significance import p_text, significance_notes
+
 Summary = dict[str, Any]
 
 SET_NAMES = {
@@ -54,6 +56,9 @@ def components_section(summary: Summary) -> Section:
         columns["monte_carlo_error"] = "Monte Carlo error"
     shown = shown_components(summary)
     rows = [[item["name"], *(number(item[key]) for key in columns)] for item in shown]
+    if any(item.get("p") for item in shown):
+        columns["p"] = "p"
+        rows = [[*row, p_text(item.get("p"))] for row, item in zip(rows, shown, strict=True)]
     scale = " on the 0/1 scale" if summary["trait"]["kind"] == "binary" else ""
     kernels = [item["name"] for item in summary["components"] if item["degree"] == 1]
     whose = " and ".join(kernels) if len(kernels) < 3 else f"the {len(kernels)} kernels of degree 1"
@@ -75,6 +80,7 @@ def components_section(summary: Summary) -> Section:
             f"{_products(names)}: non-additive or untagged variance. It does not prove epistasis, since "
             "untyped variants, shared environment and a binary scale produce it too."
         )
+    notes += significance_notes(summary)
     if summary["log_likelihood"] is not None:
         notes.append(f"Restricted log-likelihood: {summary['log_likelihood']:.2f}.")
     return Section("Variance components", ["term", *columns.values()], rows, notes)

@@ -48,7 +48,7 @@ def test_the_command_line_and_the_api_give_the_same_numbers(precision):
     train, test = cohort.split(test=0.2, seed=3)
     model = dg.KNN(precision=precision, seed=3).fit(train)
     found, predictions = summary("run"), table("run/predictions.tsv")
-    assert found["components"] == model.components_.reset_index().to_dict("records")
+    assert pd.DataFrame(found["components"]).equals(model.components_.reset_index())
     assert found["metrics"]["test"]["r2"] == model.score(test)
     for name, part in (("train", train), ("test", test)):
         pd.testing.assert_series_equal(

@@ -9,6 +9,7 @@ from sklearn.model_selection import KFold, cross_val_score
 
 import distgen as dg
 from distgen.data.folds import deal_folds
+from distgen.kernels.product import ProductKernel
 from tests.nets import regional
 from tests.studies import refused, run, study
 
@@ -34,6 +35,18 @@ def test_tune_equals_fits_by_hand(cohort):
         found.model.predict(cohort), dg.KNN(**found.best).fit(cohort).predict(cohort), atol=1e-4
     )
     assert not hasattr(model, "summary_")
+
+
+def test_the_kernel_is_computed_once(cohort, monkeypatch):
+    filled, fill = [], ProductKernel.fill
+
+    def counting(self, tiles, advance):
+        filled.append(self)
+        return fill(self, tiles, advance)
+
+    monkeypatch.setattr(ProductKernel, "fill", counting)
+    dg.tune(dg.KNN(), cohort, {"degree": [1, 2]}, cv=3)
+    assert len(filled) == 1
 
 
 def test_the_searches_of_dask_ml_and_scikit_learn_work_directly(cohort):

@@ -119,7 +119,7 @@ def test_the_probes_take_few_passes(fit, monkeypatch, method, most):
         LinearKernel, "multiply", lambda *call: widths.append(call[2].shape[1]) or multiply(*call)
     )
     data = STUDIES["families"]()
-    fit(data.cohort(data.draw([0.5, 0.5]), covariates=True), method=method)
+    fit(data.cohort(data.draw([0.5, 0.5]), covariates=True), method=method, p_values="none")
     assert 2 <= sum(width > 11 for width in widths) <= most
 
 

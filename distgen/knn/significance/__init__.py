@@ -1,0 +1,1 @@
+"""Efficient score tests: of a fit's genetic terms, and of sets of variants."""
