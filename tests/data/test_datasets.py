@@ -10,7 +10,7 @@ import pytest
 import xarray as xr
 from bio2zarr import vcf as bio2zarr_vcf
 
-from distgen import Cohort, DistgenError, Runtime, import_genotypes
+from distgen import KNN, Cohort, DistgenError, Runtime, import_genotypes, load
 from distgen.data.genotypes import open_genotypes
 from tests.data.filesets import dosages_of, random_dosages, write_fileset
 from tests.data.other_formats import records_of, write_vcf
@@ -84,6 +84,14 @@ def test_a_cohort_takes_a_filtered_dataset(chunks):
 def test_mistakes(given, options, message):
     with pytest.raises(DistgenError, match=message):
         Cohort(given, **options)
+
+
+def test_a_saved_kernel_model_takes_its_training_dataset_again(tmp_path):
+    cohort = Cohort(dataset(), pheno=TRAITS, trait="y")
+    model = KNN(degree=2).fit(cohort[:16])
+    model.save(tmp_path / "model")
+    again = load(tmp_path / "model", training=dataset())
+    np.testing.assert_allclose(again.predict(cohort[16:]), model.predict(cohort[16:]))
 
 
 def test_calls_that_memory_cannot_hold_are_refused_before_they_are_computed():

@@ -107,7 +107,9 @@ def test_a_zipped_pvar_with_filter_and_quality_and_a_psam_without_families():
         "1 3 NA G A . R2=.9",
     ]
     Path("a.pvar").unlink()
-    Path("a.pvar.zst").write_bytes(pa.compress("\n".join(lines).replace(" ", "\t").encode(), "zstd"))
+    Path("a.pvar.zst").write_bytes(
+        pa.compress("\n".join(lines).replace(" ", "\t").replace("\tNA", "\tNA ").encode(), "zstd")
+    )
     Path("a.psam").write_text("#IID\tSEX\tage\n007\t1\t50\nNA\t2\t60\n")
     calls, summary = imported("a.pgen", min_info=0.8)
     assert (calls, summary["variants_left_out"]) == (
@@ -167,6 +169,19 @@ def test_a_bgens_probabilities_become_calls(options):
     assert calls == [[0, -1, 2], [1, 2, -1], [2, 1, 0], [1, 2, 0]]
     for count in ("several ALT alleles (1)", "Haploid calls (2)", "whole number (2, or 16.67% of calls)"):
         assert count in " ".join(summary["notes"])
+
+
+def test_a_polyploid_bgen_is_refused():
+    with pytest.raises(DistgenError, match="01:100: a sample has 3 alleles"):
+        imported(write_bgen("a", [{"genotypes": np.eye(4), "ploidy": 3}]))
+
+
+def test_a_pvar_and_a_psam_without_headers():
+    write_pgen("a", DOSAGES[:1, :2])
+    Path("a.pvar").write_text("2 v 0 5 T C\n")
+    Path("a.psam").write_text("f a 0 0 1 2\nf b 0 0 1 1\n")
+    assert imported("a")[0] == DOSAGES[:1, :2].tolist()
+    assert open_genotypes("a.vcz").variants.to_numpy().tolist() == [["2", 5, "v", "C", "T"]]
 
 
 def test_min_info_in_a_bgen_is_imputes():

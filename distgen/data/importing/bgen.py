@@ -149,7 +149,7 @@ class BgenReader(Reader):
                 while records := list(islice(opened, min(1 + BATCH_CALLS // self._n_samples, 10_000))):
                     yield self._batch(records, sifter)
         except (ValueError, RuntimeError, IndexError) as error:
-            raise DistgenError(f"{file} is damaged, or not diploid (bgen: {error}). {AGAIN}") from None
+            raise DistgenError(f"{file} is damaged (bgen: {error}). {AGAIN}") from None
 
     def _batch(self, records: list[Any], sifter: Sifter) -> Batch:
         described = [
@@ -172,7 +172,10 @@ class BgenReader(Reader):
             record = records[row]
             ploidy = record.ploidy
             if ploidy.max() > 2:
-                raise ValueError(f"{record.chrom}:{record.pos} has a ploidy of {ploidy.max()}")
+                raise DistgenError(
+                    f"{self.files[0]}, the variant at {record.chrom}:{record.pos}: a sample has {ploidy.max()} "
+                    "alleles, and only haploid and diploid calls are read. Choose other variants with --extract."
+                )
             if len(record.alleles) == 2 and rules.min_info is None:
                 dosages[place] = record.alt_dosage
             else:

@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 import pyarrow as pa
+import pyarrow.compute as pc
 import xxhash
 from pyarrow import csv
 
@@ -158,5 +159,8 @@ def _read_pvar(file: File) -> pa.Table:
 
 def _with_defaults(columns: dict[str, Any]) -> pa.Table:
     size = len(columns["ID"])
+    columns = {
+        name: text if name == "POS" else pc.ascii_trim_whitespace(text) for name, text in columns.items()
+    }
     quality = recorded_quality(columns["INFO"]) if "INFO" in columns else pa.nulls(size, pa.float64())
     return variant_table([*map(columns.get, _NEEDED), columns.get("FILTER", pa.repeat(".", size)), quality])
