@@ -3,6 +3,7 @@
 from pathlib import Path
 
 from distgen.report.rendering import render_page
+from distgen.report.significance import p_text
 from distgen.report.tables import METRIC_NAMES, SET_NAMES, Section, Summary, number
 
 
@@ -33,6 +34,12 @@ def overview_section(summary: Summary) -> Section:
             "Saved models hold values that describe single training people: treat them as individual-level data."
         )
     rows = [[row["trait"], *(number(row[key]) for key in columns)] for row in traits]
+    if any(row["p"] for row in traits):
+        columns["p"] = "p"
+        rows = [[*cells, p_text(row["p"])] for cells, row in zip(rows, traits, strict=True)]
+        notes.append(
+            "p is that of all genetic terms together, and is not corrected for the number of traits."
+        )
     return Section("Traits", ["trait", *columns.values()], rows, notes)
 
 

@@ -137,6 +137,7 @@ def _row(summary: dict[str, Any]) -> dict[str, Any]:
         "samples": summary["samples"],
         "heritability": summary["heritability"]["estimate"],
         "se": summary["heritability"]["se"],
+        "p": summary.get("tests", {}).get("p"),
         "scored_on": judged,
         **{name: metrics.get(name) for name in ("correlation", "r2", "auc")},
         "individual_level": summary["individual_level"],

@@ -155,6 +155,7 @@ def test_the_command_writes_each_traits_own_run_folder(tmp_path, counted, table)
         )
         alone = json.loads((folders[1] / "summary.json").read_text())
         assert overview["heritability"][name] == pytest.approx(alone["heritability"]["estimate"], abs=1e-4)
+        assert np.log(overview["p"][name]) == pytest.approx(np.log(alone["tests"]["p"]), abs=1e-2)
     run("predict", folders[0], tmp_path / "g", "--covar", tmp_path / "traits.csv", "--out", tmp_path / "new")
     pd.testing.assert_series_equal(
         *(
