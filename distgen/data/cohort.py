@@ -170,7 +170,7 @@ class Cohort:
         )
         self._records, self._why_no_trait = found.records + lists, found.why_no_trait
         self.notes = (*self.notes, *found.notes)
-        for each in filter(None, found.traits or [found.trait]):
+        for each in found.traits or ([found.trait] if found.trait else []):
             if transform and each.kind != "quantitative":
                 raise DistgenError(
                     f"The trait {each.name!r} is {each.kind}, and --transform needs a quantitative one. Leave it out."

@@ -122,7 +122,7 @@ def read_phenotypes(
                     f"{option} names the column {pattern!r}, which no table has. The columns are: "
                     f"{examples(dict.fromkeys(names), 20) or 'none (give them with --covar)'}."
                 )
-    for each in filter(None, found.traits or [found.trait]):
+    for each in found.traits or ([found.trait] if found.trait else []):
         _refuse_trait_as_covariate(each, found.covariates)
     if found.trait and (measures := found.trait.measures):
         if case is not None or any(

@@ -24,7 +24,7 @@ def recipe_of(definitions: Definitions, rows: Side, columns: Side | None = None)
     if len(made) > 1 and definitions.options.precision == "auto":
         assert rows.genotypes is not None
         grid = TileGrid.of(
-            rows.genotypes.n_samples, columns and columns.genotypes and columns.genotypes.n_samples
+            rows.genotypes.n_samples, columns.genotypes.n_samples if columns and columns.genotypes else None
         )
         cheap = float32_is_cheap(grid.n_entries, definitions.size)
         definitions = replace(

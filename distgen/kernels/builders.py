@@ -184,8 +184,8 @@ class CardBuilder(Builder):
         # A level is its float16 and a remainder. Three such products take a fifth of the time of one in float32.
         left_rest, right_rest = left - left.astype(np.float16), right - right.astype(np.float16)
         tables = np.vstack([left_rest, left, left]), np.vstack([right, right_rest, right])
-        left, right = (table.astype(np.float16) for table in tables)
-        self._add(self._tiles, np.tile(variants, 3), left, right, self._factor)
+        lefts, rights = (table.astype(np.float16) for table in tables)
+        self._add(self._tiles, np.tile(variants, 3), lefts, rights, self._factor)
 
     def add_shared_calls(self, counts: Tiles) -> None:
         for first in range(0, span_length(self._span), HALF_BLOCK_VARIANTS):

@@ -42,7 +42,7 @@ class Coded(Standardized):
         The mean of these products, P, gives identity by state as (1 + P)/2.
         """
         is_second, p = np.arange(twice.n_variants) % 2, twice.frequencies
-        table = 2.0 * (twice.dosages > is_second[:, None])
+        table = np.where(twice.dosages > is_second[:, None], 2.0, 0.0)
         table[:, MISSING] = 2 * np.where(is_second, p**2, 1 - (1 - p) ** 2)
         return cls(twice, table, np.ones(len(p)), weights)
 

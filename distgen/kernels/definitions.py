@@ -203,7 +203,8 @@ class Definitions:
     def digest(self) -> str:
         """The same for equal definitions on one cohort."""
         settings = vars(self.options) | dict.fromkeys(("kind", "weights", "groups"))
-        described = [repr((settings, self.to_plain()[0])).encode(), *self.to_plain()[1].values()]
+        values, arrays = self.to_plain()
+        described = [repr((settings, values)).encode(), *(array.tobytes() for array in arrays.values())]
         return xxhash.xxh3_128_hexdigest(b"".join(map(xxhash.xxh3_128_digest, described)))
 
     def to_plain(self) -> tuple[list[dict[str, Any]], dict[str, np.ndarray]]:
@@ -224,7 +225,7 @@ class Definitions:
         """Without `values` there is the one plain kernel, of genotypes or from a file."""
         values = values or [{"name": "K", "kind": "product" if len(frequencies) else FILE}]
         kernels = [
-            InputKernel(**one | {"variants": arrays.get(f"kernel_{i}_variants")})
+            replace(InputKernel(**one), variants=arrays.get(f"kernel_{i}_variants"))
             for i, one in enumerate(values)
         ]
         return cls(options, kernels, frequencies, arrays.get("variant_weights"))

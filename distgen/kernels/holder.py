@@ -147,7 +147,7 @@ class TileHolder:
         """`_visit` a diagonal block, with each piece on the device."""
         to_device = self._arithmetic.to_device
         return self._visit(
-            lambda pieces: task((*place, to_device(tile)) for *place, tile in pieces), window, window
+            lambda pieces: task((i, k, to_device(tile)) for i, k, tile in pieces), window, window
         )
 
     def _visit(self, task: Callable[[Iterator[Piece]], Result], rows: slice, columns: slice) -> list[Result]:

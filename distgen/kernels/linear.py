@@ -178,7 +178,7 @@ class LinearKernel:
         genotypes, parts = self.genotypes, self._parts
         rows = np.arange(self._window.start, self._window.stop)[slice(None) if kept is None else kept]
         sums = (genotypes.genotypes.select(samples=rows).counts * genotypes.levels).sum(axis=1)
-        totals = np.bincount(parts.labels, parts.scales * sums**2)
+        totals = np.bincount(parts.labels, parts.scales * sums**2).astype(float)
         return Moments(self._diagonals()[:, rows], totals, None)
 
     def subset(self, samples: slice) -> "LinearKernel":

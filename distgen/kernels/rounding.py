@@ -41,7 +41,7 @@ _TRIED_FACTORS = 32
 class Operand:
     """One side of a fast product: the rounded level of each code, and each variant's mean on that scale."""
 
-    levels: NDArray[np.int8 | np.float16]
+    levels: np.ndarray
     means: Array
 
 

@@ -208,8 +208,8 @@ class KNN(Estimator):
                     Fit(subject, training, self._problem(training, design, trait, definitions), factor)
                 )
         with holding(definitions, trainings, [fit.problem for fit in fits]) as held:
-            solutions, facts = solve_fits(fits, held, definitions), held.kernel.facts
-        facts = {"kernel": "matrix-free" if isinstance(held.kernel, LinearKernel) else "tiles", **facts}
+            solutions, counts = solve_fits(fits, held, definitions), held.kernel.facts
+        facts = {"kernel": "matrix-free" if isinstance(held.kernel, LinearKernel) else "tiles", **counts}
         for model, fit, solution in zip(models, fits, solutions, strict=True):
             model._known = None if solution.values is None else (held.people, solution.values)
             model._adopt(fit, solution, definitions, facts)

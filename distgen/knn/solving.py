@@ -110,8 +110,8 @@ def _add_values(solutions: Sequence[Solution], held: Held, definitions: Definiti
             solution.effects, solution.polynomial[additive] = column.copy(), 0
     others = [number for number, solution in enumerate(solutions) if solution.polynomial.any()]
     products = [Product(solutions[number].polynomial[None], alphas[:, [number]]) for number in others]
-    for number, finish in zip(others, multiply_together(kernel, products), strict=True):
-        values[:, number] += finish()[0, places, 0]
+    for place, finish in zip(others, multiply_together(kernel, products), strict=True):
+        values[:, place] += finish()[0, places, 0]
     for solution, column in zip(solutions, values.T, strict=True):
         solution.values = column.copy()
 

@@ -89,7 +89,8 @@ def _as_written(definitions: Definitions) -> dict[str, InputKernel]:
     if options.groups is None and len(kernels) == 1:
         return {"": kernels[0]}
     parts = [
-        [kernel.kind] * (len(options.kinds) > 1 or not kernel.group) + [kernel.group] for kernel in kernels
+        [kernel.kind] * (len(options.kinds) > 1 or not kernel.group) + [kernel.group or ""]
+        for kernel in kernels
     ]
     names = file_names([".".join(filter(None, words)) for words in parts])
     return {f".{name}": kernel for name, kernel in zip(names, kernels, strict=True)}
