@@ -161,7 +161,8 @@ class Resources(Group):
         str | None, option("Resources", "URL", "For what does not fit in memory, and to resume from.")
     ] = None
     device: Annotated[
-        str | None, option("Resources", "auto|cpu|cuda", "By default, a GPU for large jobs if there is one.")
+        str | None,
+        option("Resources", "auto|cpu|cuda", "By default, a GPU for large kernels if there is one."),
     ] = None
     cluster: Annotated[
         str | None, option("Resources", "ray|ray://…|tcp://…", "A Ray cluster, or a Dask scheduler.")

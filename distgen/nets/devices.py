@@ -15,10 +15,9 @@ from distgen.runtime.devices import explaining_a_full_card, has_card
 _placed: ContextVar[bool] = ContextVar("placed", default=False)
 
 
-def device_for(cpu_seconds: float) -> str:
-    """Where this process does such work. It may lack the card that a cluster's workers have."""
-    device = current_runtime().device_for(cpu_seconds)
-    return "cuda" if device == "cuda" and (card.INTERPRETED or has_card()) else "cpu"
+def asked_device() -> str:
+    """Networks take the card only by `--device cuda`. This process may lack the one that a cluster's workers have."""
+    return "cuda" if current_runtime().device == "cuda" and (card.INTERPRETED or has_card()) else "cpu"
 
 
 @contextmanager

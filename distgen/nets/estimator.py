@@ -17,18 +17,18 @@ from distgen.model.inputs import Inputs
 from distgen.model.saved import SavedModel
 from distgen.model.whitening import Whitening
 from distgen.nets.batches import Batches, Examples, hash_arrays
-from distgen.nets.devices import device_for, starting
+from distgen.nets.devices import asked_device, starting
 from distgen.nets.network import Network, load_models
 from distgen.nets.on_workers import learn_on_workers, team_size
 from distgen.nets.optimizer import OPTIMIZERS
 from distgen.nets.outcomes import Baseline, Outcome
-from distgen.nets.planning import Sketch, plan_training, training_seconds
+from distgen.nets.planning import Sketch, plan_training
 from distgen.nets.search import Candidate
 from distgen.nets.team import current_team
 from distgen.nets.trainer import Schedule, Training, outputs_of, train
 from distgen.runtime import current_runtime
 from distgen.runtime.outputs import Location
-from distgen.runtime.plan import GENOTYPES, Step, pass_over_genotypes
+from distgen.runtime.plan import Step, pass_over_genotypes
 
 _WEIGHTS = "network."
 
@@ -107,7 +107,7 @@ class NetworkEstimator(Estimator):
         self, training: Cohort, validation: Cohort | None = None, checkpoints: Location | None = None
     ) -> None:
         assert validation is not None
-        with starting(self._likely_device(training)):
+        with starting("cpu" if self._n_workers() else self._device()):
             inputs = self.inputs_ = self._prepare(training)
         training, validation = (inputs.with_pcs(people)[0] for people in (training, validation))
         self.outcome_ = self._fit_outcome(training)
@@ -135,11 +135,7 @@ class NetworkEstimator(Estimator):
     ) -> None:
         """Train from the covariates' fit, on these people and on those of the rest of the `Team`."""
         self.network_ = self._build_seeded(start)
-        n_samples = (team := current_team()).n_training(len(training))
-        candidates = self._candidates(n_samples)
-        weights = len(candidates) * self._n_weights()
-        work = n_samples / team.size, self._batch_size(n_samples), self.epochs
-        device = self._device(training_seconds(weights, self.multiply_adds, *work))
+        candidates, device = self._candidates(current_team().n_training(len(training))), self._device()
         learning, judging = (
             Examples(inputs, self._covariates(people), self._targets(people)[None])
             for people, inputs in zip(
@@ -150,18 +146,8 @@ class NetworkEstimator(Estimator):
         summary = trained.summary(self.penalty_name) | {"device": device}
         self.summary_ = {"training": summary, **self._describe(learning)}
 
-    def _device(self, cpu_seconds: float) -> str:
-        return device_for(cpu_seconds)
-
-    def _likely_device(self, training: Cohort) -> str:
-        """Where this process will train, at a guess of some weights for each variant."""
-        listed, n_samples = training.listed_genotypes, len(training)
-        work = self.multiply_adds, n_samples, self._batch_size(n_samples), self.epochs
-        return (
-            self._device(training_seconds(4 * listed.n_variants, *work))
-            if listed and not self._n_workers()
-            else "cpu"
-        )
+    def _device(self) -> str:
+        return asked_device()
 
     def _n_weights(self) -> int:
         """Of one model."""
@@ -220,8 +206,7 @@ class NetworkEstimator(Estimator):
 
     def _predict(self, cohort: Cohort, match: str) -> Prediction:
         covariates = self._covariates(cohort)
-        seconds = len(cohort) * (self.inputs_.size / GENOTYPES + self._n_weights() / self.multiply_adds)
-        batches, counts = self._batches(cohort, match, self._device(seconds))
+        batches, counts = self._batches(cohort, match, self._device())
         values = self._predictions(cohort, outputs_of(self.network_, batches, covariates))
         values[np.isnan(covariates).any(axis=1)] = np.nan
         return Prediction(values, counts.get("matched"), counts)

@@ -40,13 +40,9 @@ class Sketch:
 
     def seconds(self, n_samples: float, batch_size: int, epochs: int) -> float:
         """For one process to train on this many people."""
-        return training_seconds(self.candidates * self.weights, self.rate, n_samples, batch_size, epochs)
-
-
-def training_seconds(weights: int, rate: float, n_samples: float, batch_size: int, epochs: int) -> float:
-    """To train this many weights, of all candidates together, at `rate` multiply-adds a second."""
-    step = _STEP + 3 * batch_size * weights / rate + weights / _UPDATES
-    return min(epochs, _USUAL_EPOCHS) * n_samples / batch_size * step
+        weights = self.candidates * self.weights
+        step = _STEP + 3 * batch_size * weights / self.rate + weights / _UPDATES
+        return min(epochs, _USUAL_EPOCHS) * n_samples / batch_size * step
 
 
 def worker_threads() -> int:

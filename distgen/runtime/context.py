@@ -44,8 +44,8 @@ class Runtime:
             machine's memory, or of the container's limit.
         scratch: A folder or URL for what does not fit in memory, and from which a killed job goes on. By
             default a folder under $TMPDIR or /var/tmp.
-        device: "cuda" computes on an NVIDIA GPU, and "cpu" does not. "auto" takes one, if there is one, for work
-            that is large enough to gain. On a cluster each GPU is then one worker. By default $DISTGEN_DEVICE,
+        device: "cuda" computes on an NVIDIA GPU, and "cpu" does not. "auto" takes one, if there is one, for kernel
+            work that is large enough to gain. On a cluster each GPU is then one worker. By default $DISTGEN_DEVICE,
             or "auto".
         cluster: "ray" joins the running Ray cluster, or starts one on this machine. Also "ray://HOST:PORT",
             or "tcp://HOST:PORT" for a Dask scheduler.

@@ -210,8 +210,8 @@ class RegionNetwork(AnyTraitNetwork):
     def _n_workers(self) -> int:
         return super()._n_workers() if self._widths else 0
 
-    def _device(self, cpu_seconds: float) -> str:
-        return super()._device(cpu_seconds) if self._widths else "cpu"
+    def _device(self) -> str:
+        return super()._device() if self._widths else "cpu"
 
     def _train(
         self,
