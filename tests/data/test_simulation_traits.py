@@ -162,13 +162,13 @@ def test_traits_on_existing_genotypes(real):
 def test_a_gene_table_for_existing_genotypes(real, tmp_path):
     genes = tmp_path / "genes.csv"
     genes.write_text(
-        "Chromosome,Start,End,Gene\r\nchr2,200,600,OUTER\r\nchr2,300,400,NA\r\n"
+        "Chromosome,Start,End,Gene\r\nchr2,200,600,OUTER\r\nchr2,300,400,INNER\r\n"
         "chr1,1,200,CONSTANT\r\nchrX,1,900,ON_X\r\nchr9,1,900,EMPTY\r\n"
     )
     design = TraitDesign(causal_genes=2, causal=1)
     made = simulate(tmp_path / "s", genotypes=real, genes=genes, traits=design)
     found = made.causal.set_index("row")["gene"].to_dict()
-    assert found == {11: "OUTER", 12: "NA", 13: "NA", 14: "OUTER", 15: "OUTER"}
+    assert found == {11: "OUTER", 12: "INNER", 13: "INNER", 14: "OUTER", 15: "OUTER"}
     assert sorted(path.name[1:] for path in tmp_path.glob("s.*")) == sorted(TRAIT_FILES)
 
 
