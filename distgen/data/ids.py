@@ -43,6 +43,9 @@ class People:
             found = find(pair(fid, iid), pair(self.fid, self.iid))
         else:
             found = find(iid, self.iid)
+            if fid is not None and (found < 0).any() and not has_families(self.fid, self.iid):
+                # PLINK writes FID_IID into a VCF or a BGEN, and imputation servers hand that back.
+                found = np.where(found < 0, find(pair(fid, iid, "_"), self.iid), found)
         return np.where(self.withdrawn[found], -1, found)
 
 

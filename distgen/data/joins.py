@@ -92,6 +92,9 @@ class Join:
             families = loosely(self.fid.take(rows)), loosely(people.fid.take(absent))
             in_family = find(pair(families[0], loose_strays), pair(families[1], loose_absent))
             twin = np.where(in_family >= 0, in_family, twin)
+        if strict and not (self.person >= 0).any() and not (twin >= 0).any():
+            # The genotypes may have FID_IID, and the list the IID alone.
+            twin = find(strays, pc.replace_substring_regex(people.iid.take(absent), "^[^_]*_", ""))
         if (twin >= 0).any():
             row, other = rows[(twin >= 0).argmax()], absent[twin[twin >= 0][0]]
             raise DistgenError(

@@ -80,6 +80,8 @@ def dosage_r2(dosages: Dosages, calls: Calls, out: NDArray[np.float64]) -> None:
         whole = True
         for j in range(dosages.shape[1]):
             dosage = np.float64(dosages[i, j])
+            if not dosage >= 0 and calls[i, j] & 3 != 3:  # PLINK 2 writes no dosage beside a certain call.
+                dosage = np.float64(calls[i, j] & 3)
             if dosage >= 0:
                 haploid = (calls[i, j] == HAPLOID) | (calls[i, j] == HAPLOID + 2)
                 dosage = 2 * dosage if haploid & (dosage <= 1) else dosage

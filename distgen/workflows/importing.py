@@ -123,7 +123,7 @@ def _convert(
 ) -> tuple[Genotypes, int]:
     # Numba is slow to load, and a .bed needs none.
     from distgen.data.importing.joined import Conversion
-    from distgen.data.importing.sifting import Rules, id_hashes
+    from distgen.data.importing.sifting import Rules, id_hashes, named_positions
 
     runtime, first = current_runtime(), inputs.sets[0][0]
     with runtime.stage("reading headers"):
@@ -134,6 +134,7 @@ def _convert(
     rules = Rules(
         samples=lists.choose_samples(conversion.people.samples, str(first)) if conversion.people else None,
         wanted=np.unique(id_hashes(pa.chunked_array(lists.extracted))) if lists.extracted else None,
+        positions=named_positions(pa.chunked_array(lists.extracted)) if lists.extracted else None,
         scratch=runtime.scratch,
         **calling,
     )

@@ -13,7 +13,7 @@ import pgenlib
 HEADER = [
     "##fileformat=VCFv4.2",
     *(f"##contig=<ID={name}>" for name in ("1", "2", "10", "X", "chr1")),
-    *(f'##FILTER=<ID={name},Description="">' for name in ("LowQual", "GENOTYPED")),
+    *(f'##FILTER=<ID={name},Description="">' for name in ("LowQual", "LowDP", "GENOTYPED", "GENOTYPED_ONLY")),
     *(f'##INFO=<ID={name},Number=1,Type=Float,Description="">' for name in ("R2", "ER2")),
     '##FORMAT=<ID=GT,Number=1,Type=String,Description="">',
     '##FORMAT=<ID=DP,Number=1,Type=Integer,Description="">',

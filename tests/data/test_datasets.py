@@ -74,6 +74,28 @@ def test_a_cohort_takes_a_filtered_dataset(chunks):
         (DOSAGES.T, {"samples": PEOPLE}, "must be variants × samples"),
         (da.from_array(DOSAGES / 2), {"samples": PEOPLE}, "round dosages first"),
         (DOSAGES, {"samples": PEOPLE, "variants": pd.DataFrame({"SNP": range(25)})}, "none of the columns"),
+        (
+            DOSAGES,
+            {"samples": PEOPLE, "variants": pd.DataFrame({"chromosome": [None, *"1" * 23, "X"]})},
+            "missing chromosome",
+        ),
+        (
+            DOSAGES,
+            {"samples": PEOPLE, "variants": pd.DataFrame({"position": [np.nan, *range(24)]})},
+            "missing position",
+        ),
+        (DOSAGES, {"samples": PEOPLE, "variants": list(range(25))}, "must be a DataFrame"),
+        (DOSAGES, {"samples": [None, *PEOPLE[1:]]}, "missing ID"),
+        (
+            DOSAGES,
+            {"samples": PEOPLE, "variants": pd.DataFrame({"id": range(25), "chr": "X"})},
+            "none named 'chromosome'",
+        ),
+        (
+            DOSAGES,
+            {"samples": PEOPLE, "variants": pd.DataFrame({"id": range(25), "A1": "C", "A2": "T"})},
+            "none named 'ref'",
+        ),
         (pd.DataFrame(DOSAGES), {}, "DataFrame"),
         (dataset(), {"samples": PEOPLE}, "describe an array"),
         (dataset().drop_vars("variant_allele"), {}, "has no variant_allele"),

@@ -61,6 +61,12 @@ def test_a_long_line_of_a_ped_with_an_indel_and_a_half_missing_call():
     assert "Half-missing calls (1)" in summary["notes"][0]
 
 
+@pytest.mark.parametrize("cells", [("1 1", "0 1", "0 0", "9 9"), ("G G", "G A", "A A", "- -")])
+def test_a_ped_with_another_code_for_missing_is_refused(cells):
+    with pytest.raises(DistgenError, match="--missing-genotype"):
+        import_genotypes(write_ped("a", np.tile([0, 1, 2, -1], (30, 2)), cells), "a.vcz")
+
+
 def test_a_ped_for_each_chromosome():
     for name in "12":
         write_ped(f"c{name}", DOSAGES)
@@ -191,6 +197,15 @@ def test_min_info_in_a_bgen_is_imputes():
     info = 1 - (square - mean**2).sum() / (2 * 30 * frequency * (1 - frequency))
     write_bgen("a", [{"genotypes": probabilities}, {"genotypes": np.eye(3)[np.arange(30) % 2]}])
     assert [imported("a", min_info=info + step)[1]["variants"] for step in (-0.001, 0.001)] == [2, 1]
+
+
+def test_a_reordered_sample_file_is_refused_though_someone_withdrew():
+    path = write_bgen("a", np.array([[0, 1, 2, 1]]))
+    Path("a.sample").write_text("ID_1 ID_2\n0 0\nf1 p1\nf0 p0\n-1 -1\nf3 p3\n")
+    with pytest.raises(DistgenError, match="another order"):
+        import_genotypes(path, "a.vcz")
+    Path("a.sample").write_text("ID_1 ID_2\n0 0\nf0 p0\nf1 p1\n-1 -1\nf3 p3\n")
+    assert import_genotypes(path, "a.vcz")["samples"] == 4
 
 
 def test_a_bgens_people():

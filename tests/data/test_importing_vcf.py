@@ -1,9 +1,10 @@
 import gzip
 
 import numpy as np
+import pandas as pd
 import pytest
 
-from distgen import DistgenError, import_genotypes
+from distgen import Cohort, DistgenError, import_genotypes
 from distgen.data.genotypes import open_genotypes
 from tests.data.filesets import dosages_of, random_dosages
 from tests.data.other_formats import HEADER, bgzip, record, records_of, vcf_text, write_vcf
@@ -49,14 +50,32 @@ def test_multiallelic_haploid_half_missing_and_phased_calls(imported, tmp_path):
     assert summary["variants_left_out"] == {"no GT, DS or GP": 1}
 
 
+def test_ids_that_plink_joined_still_match_tables(tmp_path):
+    people = pd.DataFrame({"FID": [f"F{i // 2}" for i in range(9)], "IID": [f"P{i}" for i in range(9)]})
+    path = write_vcf(tmp_path / "a.vcf", records_of(DOSAGES), people=[*(people["FID"] + "_" + people["IID"])])
+    (tmp_path / "gone.txt").write_text("F0 P0\n")
+    assert import_genotypes(path, tmp_path / "a.vcz", remove=tmp_path / "gone.txt")["samples"] == 8
+    cohort = Cohort(tmp_path / "a.vcz", pheno=people.assign(y=np.arange(9) + 0.5)[::-1])
+    assert cohort.trait.values.tolist() == [*np.arange(1, 9) + 0.5]
+    (tmp_path / "gone.txt").write_text("P0\n")
+    with pytest.raises(DistgenError, match=r"very like.*F0_P0"):
+        import_genotypes(path, tmp_path / "b.vcz", remove=tmp_path / "gone.txt")
+
+
 def test_filter_is_honoured(imported):
-    filters = ["PASS", ".", "LowQual", "GENOTYPED", "GENOTYPED;LowQual"]
+    filters = ["PASS", ".", "LowQual", "LowDP", "LowDP;LowQual"]
     records = [record(100 * i + 100, "0/1 0/0", filter_=name) for i, name in enumerate(filters)]
-    assert imported(records)[1]["variants_left_out"] == {"FILTER LowQual": 1, "FILTER GENOTYPED": 2}
-    assert imported(records, allow_filter="GENOTYPED")[1]["variants_left_out"] == {"FILTER LowQual": 2}
+    assert imported(records)[1]["variants_left_out"] == {"FILTER LowQual": 1, "FILTER LowDP": 2}
+    assert imported(records, allow_filter="LowDP")[1]["variants_left_out"] == {"FILTER LowQual": 2}
     assert imported(records, allow_filter="*")[1]["variants"] == 5
     with pytest.raises(DistgenError, match=r"FILTER LowQual: 1.*--allow-filter"):
         imported(records[2:3])
+
+
+def test_the_variants_that_minimac_marks_as_genotyped_are_kept(imported):
+    filters = ["PASS;GENOTYPED", "GENOTYPED", "PASS;GENOTYPED_ONLY", "GENOTYPED;LowQual"]
+    records = [record(100 * i + 100, "0/1 0/0", filter_=name) for i, name in enumerate(filters)]
+    assert imported(records)[1]["variants_left_out"] == {"FILTER LowQual": 1}
 
 
 def test_dosages_become_calls_by_the_threshold(imported):
@@ -77,6 +96,11 @@ def test_dosages_become_calls_by_the_threshold(imported):
     assert "both GT and dosages (1), GT is read" in summary["notes"][3]
     calls, _ = imported(records, hard_call_threshold=0.25)
     assert calls[:3] == [[0, 0, 1, -1, 2, -1, 0], [0, 1, 1, 2, -1, -1, 2], [-1, 1, -1, 2, -1, 1, 2]]
+
+
+def test_extract_names_variants_by_place_too(imported, tmp_path):
+    (tmp_path / "list.txt").write_text("rs1_0\n1:300:G:A\n1:400:G:T\n")
+    assert imported(records_of(DOSAGES), extract=tmp_path / "list.txt")[0] == DOSAGES[[0, 2]].tolist()
 
 
 def test_min_info_goes_by_the_recorded_quality_or_else_by_the_dosages(imported):
@@ -109,6 +133,13 @@ def test_min_info_goes_by_the_recorded_quality_or_else_by_the_dosages(imported):
 def test_calls_that_cannot_be_counted_are_refused(imported, line, message):
     with pytest.raises(DistgenError, match=f"1:100.*{message}"):
         imported([line])
+
+
+def test_min_info_counts_the_calls_that_have_no_dosage(imported):
+    dosages = np.array([0, 0, 2, 1, 0.7, 0.8])
+    r2 = dosages.var() / (dosages.mean() * (1 - dosages.mean() / 2))
+    records = [record(100, "0/0 0/0 1/1 0/1 ./.:0.7 ./.:0.8 ./.", format_="GT:DS"), record(200, ["0/1"] * 7)]
+    assert [imported(records, min_info=r2 + step)[1]["variants"] for step in (-0.001, 0.001)] == [2, 1]
 
 
 def test_the_header_gives_the_build(imported):

@@ -1,5 +1,6 @@
 """Genotypes held in memory."""
 
+import re
 from collections.abc import Sequence
 from typing import Any
 
@@ -23,6 +24,15 @@ from distgen.data.genotypes.view import Genotypes
 from distgen.errors import DistgenError
 from distgen.ops.packed import Packed, pack, packed_width
 from distgen.runtime import current_runtime
+
+# What other programs call the columns of `variants`.
+_OTHER_NAMES = {
+    "chromosome": "#?chr(om(osome)?)?|contig",
+    "position": "pos(ition)?|bp|bp_position",
+    "id": "(rs|snp|variant)?_?id|snp",
+    "ref": "ref|(a|allele_?)[012]",
+    "alt": "alt|(a|allele_?)[012]",
+}
 
 
 def genotypes_from_array(
@@ -146,11 +156,18 @@ def _samples(samples: pd.Index | pd.DataFrame | Sequence[str] | None, n_samples:
             raise DistgenError("`samples` has no column IID. Give it FID and IID, or IID alone.")
         samples = pd.MultiIndex.from_frame(samples.filter(["FID", "IID"]))
     index = samples if isinstance(samples, pd.Index) else pd.Index(samples)
+    if index.to_frame().isna().any(axis=None):
+        raise DistgenError(
+            "`samples` has a missing ID. Fill it in. "
+            "pandas reads the ID NA as missing, unless told keep_default_na=False."
+        )
     families, people = (index.get_level_values(level).astype(str) for level in (0, index.nlevels - 1))
     return sample_index(families, people, "`samples`")
 
 
 def _variants(given: pd.DataFrame | None, n_variants: int) -> tuple[pd.DataFrame, tuple[str, ...]]:
+    if given is not None and not isinstance(given, pd.DataFrame):
+        raise DistgenError("`variants` must be a DataFrame. For IDs alone, give pd.DataFrame({'id': ids}).")
     numbers = pd.Series(np.arange(1, n_variants + 1))
     table = pd.DataFrame(
         {"chromosome": "1", "position": numbers, "id": "v" + numbers.astype(str), "ref": "G", "alt": "A"}
@@ -162,7 +179,19 @@ def _variants(given: pd.DataFrame | None, n_variants: int) -> tuple[pd.DataFrame
         )
     for name in VARIANT_COLUMNS:
         if given is not None and name in given:
+            if given[name].isna().any():
+                raise DistgenError(
+                    f"`variants` has a missing {name}. Write 0 for an unknown chromosome or position, "
+                    "and '.' for an unknown ID or allele."
+                )
             table[name] = given[name].reset_index(drop=True).astype(np.int64 if name == "position" else str)
+        elif given is not None:
+            for other in given.columns:
+                if re.fullmatch(_OTHER_NAMES[name], str(other), re.IGNORECASE):
+                    raise DistgenError(
+                        f"`variants` has a column {other!r}, and none named {name!r}. Name its columns "
+                        f"{', '.join(VARIANT_COLUMNS)}, where alt is the allele that is counted."
+                    )
     if given is not None and "id" in given and "position" not in given:
         table["position"] = 0
     table["chromosome"], notes = respell(table["chromosome"], table["position"])

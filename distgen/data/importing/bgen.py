@@ -71,8 +71,9 @@ class BgenReader(Reader):
             )
         families, ids = (people.samples.get_level_values(level) for level in range(2))
         spellings = ids, families, families + "_" + ids
-        reordered = any(own.sort_values().equals(listed.sort_values()) for listed in spellings)
-        if reordered and not any(map(own.equals, spellings)):
+        # Some IDs may have been replaced, as those of people who withdrew are.
+        listed = max(spellings, key=lambda each: (own.isin(each).sum(), len(own) and (own == each).sum()))
+        if (shared := own.isin(listed)).sum() > len(own) / 2 and (own != listed)[shared].any():
             raise DistgenError(
                 f"{sample} lists the samples of {file} in another order than the file itself does. Give the "
                 ".sample that came with it, unchanged, with --sample."

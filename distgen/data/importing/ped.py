@@ -94,6 +94,15 @@ class PedReader(Reader):
             several |= third != 0
             swaps.append(first != one)
             excess += np.where(swaps[-1], -ahead, ahead)
+        half = sum(piece.counts.get("half_missing", 0) for piece in pieces)
+        calls = size * sum(len(piece.details["people"]) for piece in pieces)
+        # A few of either are errors of genotyping. So many show that another code stands for a missing allele.
+        if half > max(calls / 20, 20) or several.sum() > max(size / 10, 20):
+            raise DistgenError(
+                f"{ped} has {half:,} half-missing calls and {several.sum():,} variants with three "
+                "alleles, so its missing allele seems not to be 0. "
+                "Convert it with plink --missing-genotype CODE --make-bed."
+            )
         common = excess > 0
         names = {0: "0"} | {key: chr(key) for key in range(1, 256)}
         names |= {key: name for piece in pieces for key, name in piece.details["names"]}

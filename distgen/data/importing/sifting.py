@@ -19,6 +19,8 @@ from distgen.ops.packed import Packed
 THRESHOLD = 0.1
 #: The keys of INFO under which Minimac, Beagle, and IMPUTE or GLIMPSE record imputation quality.
 QUALITY_KEYS = ("R2", "DR2", "INFO")
+#: Minimac marks in FILTER the variants that were on the array. They failed nothing.
+PASSING = ("PASS", ".", "GENOTYPED", "GENOTYPED_ONLY")
 #: A variant as readers give it. `alt` lists every ALT allele, with commas. `quality` may be null.
 SCHEMA = pa.schema(
     [(name, pa.int64() if name == "position" else pa.large_string()) for name in (*VARIANT_COLUMNS, "filter")]
@@ -36,11 +38,13 @@ class Rules:
     Attributes:
         samples: The places of those to keep, or None for all.
         wanted: The sorted `id_hashes` of all that --extract may name, or None.
+        positions: Those in the names of --extract that are CHROMOSOME:POSITION:REF:ALT.
         threshold: None leaves a file's own calls as they are, where it has any.
     """
 
     samples: Indices | None = None
     wanted: NDArray[np.uint64] | None = None
+    positions: Indices | None = None
     allow_filter: tuple[str, ...] = ()
     min_info: float | None = None
     threshold: float | None = None
@@ -70,8 +74,10 @@ class Sifter:
             found = np.searchsorted(rules.wanted, hashes) < np.searchsorted(
                 rules.wanted, hashes, side="right"
             )
+            if rules.positions is not None:
+                found |= np.isin(variants["position"].to_numpy(), rules.positions)
             self._drop(kept, ~found, "not in --extract")
-        allowed = ("PASS", ".", *rules.allow_filter)
+        allowed = (*PASSING, *rules.allow_filter)
         for value in pc.unique(variants["filter"]).to_pylist():
             failed = [name for name in value.split(";") if not any(fnmatchcase(name, ok) for ok in allowed)]
             if failed:
@@ -145,6 +151,12 @@ def copies_of_alt(n_alleles: int) -> NDArray[np.float32]:
     """The count of allele 1 in each diploid genotype, in the order that VCF and BGEN give probabilities."""
     higher, lower = np.tril_indices(max(n_alleles, 2))
     return (higher == 1).astype(np.float32) + (lower == 1)
+
+
+def named_positions(names: pa.ChunkedArray) -> Indices | None:
+    """Enough to choose what to decode. The names are matched in full once chromosomes have their spelling."""
+    found = pc.extract_regex(names, r"^[^:]+:(?P<position>\d{1,15}):[^:]+:").drop_null()
+    return np.unique(pc.struct_field(found, "position").cast(pa.int64()).to_numpy()) if len(found) else None
 
 
 def id_hashes(ids: pa.Array | pa.ChunkedArray) -> NDArray[np.uint64]:
