@@ -172,6 +172,21 @@ class Definitions:
         p, weights = self.frequencies[self.variants_of(kernel)], self.weights_of(kernel)
         return weights / len(p) * (1 if self.options.coding == "standardized" else 2 * p * (1 - p))
 
+    def heritable_fraction(self, kernel: InputKernel) -> float:
+        """How much of its variance is linear in the product kernel, at first order about unrelated people.
+
+        The rest of a Gaussian or polynomial kernel is K∘K and higher powers, which among them are nearly I.
+        """
+        options = self.options
+        if kernel.kind == "gaussian":
+            rate = self.scales(kernel).sum() / options.bandwidth
+            return float(rate * np.exp(-rate) / -np.expm1(-rate))
+        if kernel.kind == "polynomial":
+            spread, power = self.scales(kernel).sum(), options.power
+            level = kernel.shift ** (1 / power)
+            return float(power * level ** (power - 1) * spread / ((level + spread) ** power - level**power))
+        return 1.0
+
     def calls(
         self, kernel: InputKernel, side: Side, chosen: Indices | None = None
     ) -> tuple[Standardized, Mask]:

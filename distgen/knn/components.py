@@ -1,5 +1,6 @@
 """From estimated components to what is reported: shares, heritability, and what the data determine."""
 
+from collections.abc import Sequence
 from statistics import NormalDist
 from typing import Any
 
@@ -16,8 +17,13 @@ _UNDETERMINED_CORRELATION = -0.95
 _UNINFORMED_CORRELATION = -0.99
 
 
-def describe_components(estimate: Estimate, terms: Terms, liability_factor: float | None) -> dict[str, Any]:
-    """The entries of a summary: `components`, `heritability` and, where it applies, `residual_and_undetermined`."""
+def describe_components(
+    estimate: Estimate, terms: Terms, liability_factor: float | None, fractions: Sequence[float] = ()
+) -> dict[str, Any]:
+    """The entries of a summary: `components`, `heritability` and, where it applies, `residual_and_undetermined`.
+
+    `fractions` says how much of each input kernel counts as heritable, if not all.
+    """
     theta, n_terms = estimate.theta, len(estimate.theta)
     spreads = terms.spreads()
     total = theta @ spreads
@@ -40,7 +46,12 @@ def describe_components(estimate: Estimate, terms: Terms, liability_factor: floa
             terms.names, terms.powers, np.eye(n_terms), determined, strict=True
         )
     ]
-    kernels = describe(1.0 * (terms.powers == 1))
+    heritable = 1.0 * (terms.powers == 1)
+    heritable[: len(fractions)] = fractions
+    kernels = describe(heritable)
+    for component, fraction in zip(components, fractions, strict=False):
+        if fraction < 1:
+            component["additive_fraction"] = fraction
     heritability = {"estimate": kernels["share"], "se": kernels["share_se"]}
     result: dict[str, Any] = {"components": components, "heritability": heritability}
     if liability_factor is not None:

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import asdict, fields
+from dataclasses import asdict, fields, replace
 from typing import Any, Self
 
 import numpy as np
@@ -13,7 +13,7 @@ from distgen.data.cohort import Cohort
 from distgen.errors import DistgenError, blaming, require_choice, require_whole
 from distgen.kernels.definitions import Definitions
 from distgen.kernels.linear import LinearKernel
-from distgen.kernels.operator import Array
+from distgen.kernels.operator import Array, Indices
 from distgen.kernels.options import KernelOptions
 from distgen.knn.components import liability_factor
 from distgen.knn.effects import effects_table, has_usable_ids
@@ -25,9 +25,11 @@ from distgen.knn.planning import plan_fit
 from distgen.knn.significance.components import P_VALUES
 from distgen.knn.solver import FixedEffects
 from distgen.knn.solving import Fit, Solution, solve_fits
+from distgen.model.alignment import Aligned
 from distgen.model.calibration import Calibration
 from distgen.model.design import Design
 from distgen.model.estimator import Estimator, Prediction
+from distgen.model.metrics import evaluate
 from distgen.model.saved import SavedModel
 from distgen.ops.monomials import MAX_DEGREE
 from distgen.runtime import current_runtime
@@ -35,6 +37,7 @@ from distgen.runtime.outputs import Location
 from distgen.runtime.plan import Step
 
 _PERSONAL_SHARE = 0.15
+_ORDER_METRICS = {"correlation", "auc"}
 
 
 class KNN(Estimator):
@@ -81,6 +84,8 @@ class KNN(Estimator):
 
     # The genetic values of the people whose kernel the fit held. Never saved.
     _known: tuple[Cohort, Array] | None = None
+    # The variants that have a weight, where some have none.
+    _weighted: Indices | None = None
 
     def __init__(
         self,
@@ -129,7 +134,8 @@ class KNN(Estimator):
         if self._effects is None or self._kernel_part or self.inputs_.variants is None:
             return None
         slope = self._calibration.slope if self._calibration else 1
-        return effects_table(self.inputs_.variants, slope * self._effects)
+        table = effects_table(self.inputs_.variants, slope * self._effects)
+        return table if self._weighted is None else table.iloc[self._weighted]
 
     def fit_each(self, cohorts: Mapping[str, Cohort]) -> dict[str, Self]:
         """Fit a copy of this model to each cohort of `Cohort.by_trait`, or to any subsets of them.
@@ -217,9 +223,11 @@ class KNN(Estimator):
     def _adopt(self, fit: Fit, solution: Solution, definitions: Definitions, facts: dict[str, Any]) -> None:
         training, problem, blup = fit.training, fit.problem, solution.blup
         self._effects: Array | None = solution.effects
+        weights = definitions.weights
+        self._weighted = None if weights is None or weights.all() else np.flatnonzero(weights)
         self._kernel_part: KernelPart | None = None
         self._calibration: Calibration | None = None
-        self.refusal_ = self.cross_validated_ = self.leave_one_out_ = None
+        self.refusal_ = self.cross_validated_ = self.leave_one_out_ = self.metrics_ = None
         self._beta, extra = blup.beta if blup else np.empty(0), {}
         if blup is None:
             self.refusal_ = (
@@ -234,10 +242,15 @@ class KNN(Estimator):
             self.cross_validated_ = pd.Series(
                 self._link(blup.cross_validated), training.samples, name="predicted"
             )
-            if blup.left_out is not None:
+            if blup.left_out is not None and blup.levelled is not None:
                 self.leave_one_out_ = pd.Series(self._link(blup.left_out), training.samples, name="predicted")
                 folds = problem.n_left_out_folds
                 extra["leave_one_out"] = {"exact": folds == len(training), "folds": folds}
+                observed = self.inputs_.observed(training)
+                # Rounded, so that scores which differ by rounding error alone are tied.
+                levelled = ((blup.levelled - observed.mean()) / observed.std()).round(6)
+                found = evaluate(self.inputs_.kind, observed, levelled)
+                self.metrics_ = {"leave_one_out": {key: found[key] for key in found.keys() & _ORDER_METRICS}}
             if self.degree == 1 and self._effects is not None and not self._kernel_part:
                 extra["effects"] = {"named_by": "id" if has_usable_ids(self.inputs_.variants) else "place"}
         # The coefficient of a level that one person has is that person's trait.
@@ -266,7 +279,7 @@ class KNN(Estimator):
             return Prediction(self._link(scores + self._known[1][places]), inputs.size or None, counts)
         if inputs.variants is None and cohort.grms:
             return Prediction(self._link(scores + (part.apply(cohort, None, None) if part else 0)))
-        aligned = inputs.align(cohort, match)
+        aligned = self._align(cohort, match)
         if self._effects is not None:
             with current_runtime().stage("scoring"):
                 scores += aligned.genotypes.multiply(self._effects[aligned.present])
@@ -274,12 +287,24 @@ class KNN(Estimator):
             scores += part.apply(cohort, aligned, inputs.variants)
         return Prediction(self._link(scores), len(aligned.present), aligned.counts)
 
+    def _align(self, cohort: Cohort, match: str) -> Aligned:
+        """Variants without a weight are not needed, and must not make up for the lack of those that are."""
+        inputs, rows = self.inputs_, self._weighted
+        if rows is None or inputs.variants is None:
+            return inputs.align(cohort, match)
+        variants = inputs.variants.iloc[rows].reset_index(drop=True)
+        home = inputs.home and (inputs.home[0], inputs.home[1][rows])
+        aligned = replace(inputs, variants=variants, home=home).align(cohort, match)
+        return replace(aligned, present=rows[aligned.present])
+
     def _link(self, scores: Array) -> Array:
         return self._calibration.apply(scores) if self._calibration else scores
 
     def _save(self, saved: SavedModel) -> None:
         saved.values["calibration"] = asdict(self._calibration) if self._calibration else None
         saved.arrays["beta"] = self._beta
+        if self._weighted is not None:
+            saved.arrays["weighted"] = self._weighted
         if self._effects is not None:
             saved.arrays["effects"] = self._effects
         if self._kernel_part:
@@ -289,6 +314,7 @@ class KNN(Estimator):
         calibration = saved.values["calibration"]
         self._calibration = Calibration(**calibration) if calibration else None
         self._beta, self._effects = saved.arrays["beta"], saved.arrays.get("effects")
+        self._weighted = saved.arrays.get("weighted")
         has_part = "alpha" in saved.arrays
         self._kernel_part = KernelPart.restore(saved, self._kernel_options(), training) if has_part else None
 

@@ -66,6 +66,7 @@ class Blup:
         alpha: V⁻¹(y − Xβ).
         cross_validated: Each sample's score from the other folds' traits, at the same components.
         left_out: Each sample's score from all the others' traits, if that was asked for.
+        levelled: Those scores with everybody's mean in the place of the others', for a correlation or an AUC.
         log_likelihood: The restricted log-likelihood, where V was factorised.
     """
 
@@ -73,6 +74,7 @@ class Blup:
     alpha: Array
     cross_validated: Array
     left_out: Array | None
+    levelled: Array | None
     log_likelihood: float | None
 
 
@@ -225,8 +227,10 @@ class Problem:
             )
         cross_validated = np.empty(terms.n_samples)
         beta = self._score_folds(solver, theta, self._folds, alphas, cross_validated)
-        left_out = self._leave_one_out(solver, theta) if self.settings.leave_one_out else None
-        return Blup(beta, alphas[places, 0], cross_validated, left_out, solver.log_likelihood())
+        left_out, levelled = (
+            self._leave_one_out(solver, theta) if self.settings.leave_one_out else (None, None)
+        )
+        return Blup(beta, alphas[places, 0], cross_validated, left_out, levelled, solver.log_likelihood())
 
     def _score_folds(
         self, solver: Solver, theta: Array, folds: list[Indices], alphas: Array, scores: Array
@@ -240,10 +244,15 @@ class Problem:
             scores[fold] = self._design[fold] @ beta + random_part[fold]
         return solver.fixed.coefficients((self._trait - random_parts[:, 0])[self.order])
 
-    def _leave_one_out(self, solver: Solver, theta: Array) -> Array:
+    def _leave_one_out(self, solver: Solver, theta: Array) -> tuple[Array, Array]:
+        """The scores, and the same levelled.
+
+        The others' mean is low where one's own trait is high, so a null trait would correlate at −1 with its scores.
+        """
         places = np.argsort(self.order)
         if (errors := solver.errors_left_out()) is not None:
-            return self._trait - errors[places]
+            scores = self._trait - errors[places]
+            return scores, scores + errors[places] / len(places)
         # Estimating P's diagonal with probes would cost as much, and let some of each trait into its prediction.
         folds = self._groups(self.n_left_out_folds, self.settings.seed + 2, balanced=True)
         scores = np.empty(len(places))
@@ -251,7 +260,11 @@ class Problem:
             chosen = folds[first : first + _FOLDS_AT_ONCE]
             alphas = solver.solve_trait_by_fold([places[fold] for fold in chosen])
             self._score_folds(solver, theta, chosen, alphas, scores)
-        return np.where(solver.fixed.is_alone()[places], np.nan, scores)
+        scores[solver.fixed.is_alone()[places]] = np.nan
+        levelled = scores.copy()
+        for fold in folds:
+            levelled[fold] += np.nansum(self._trait[fold] - scores[fold]) / len(places)
+        return scores, levelled
 
     def _groups(self, count: int, seed: int, *, balanced: bool) -> list[Indices]:
         strata = self._trait if balanced else np.zeros(len(self._trait))

@@ -84,7 +84,8 @@ def _solve(
     terms = Terms(chosen, problem.settings.degree, definitions.names, definitions.shifts)
     with blaming(fit.subject):
         estimate, blup = problem.solve(terms, in_step=is_in_step)
-    described = describe_components(estimate, terms, fit.liability_factor)
+    fractions = list(map(definitions.heritable_fraction, definitions.kernels))
+    described = describe_components(estimate, terms, fit.liability_factor, fractions)
     if problem.significance:
         described = problem.significance.added_to(described)
     described["solver"] = {"probes": estimate.probes, "iterations": estimate.iterations}

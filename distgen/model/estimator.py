@@ -62,6 +62,8 @@ class Estimator(BaseEstimator, ABC):
     cross_validated_: pd.Series | None = None
     #: Likewise, each from all the other training people, if that was asked for.
     leave_one_out_: pd.Series | None = None
+    #: Any of their metrics that the predictions alone would misstate. Never saved.
+    metrics_: dict[str, dict[str, float | None]] | None = None
     #: Why the fitted model cannot predict, if it cannot.
     refusal_: str | None = None
 

@@ -63,6 +63,8 @@ def components_section(summary: Summary) -> Section:
     kernels = [item["name"] for item in summary["components"] if item["degree"] == 1]
     whose = " and ".join(kernels) if len(kernels) < 3 else f"the {len(kernels)} kernels of degree 1"
     notes = [f"Heritability{scale}, the share of {whose}: {_with_error(summary['heritability'])}."]
+    if any("additive_fraction" in item for item in summary["components"]):
+        notes.append("Of a Gaussian or polynomial kernel, only the additive part counts as heritability.")
     if "liability_heritability" in summary:
         prevalence, estimate = (
             summary["options"]["prevalence"],

@@ -100,7 +100,10 @@ class Results:
             **details,
             "samples_left_out": excluded["reason"].value_counts(sort=False).to_dict(),
             "inputs": [*describe_sources(cohort), *details["inputs"]],
-            "metrics": {name: evaluate(inputs.kind, *pair) for name, pair in scored.items()},
+            "metrics": {
+                name: evaluate(inputs.kind, *pair) | (model.metrics_ or {}).get(name, {})
+                for name, pair in scored.items()
+            },
             **judged,
             **self._record.software(),
         }

@@ -85,8 +85,9 @@ def test_components_heritability_and_predictions(choice):
     errors = np.sqrt(np.linalg.inv(reference.average_information(theta, *group)).diagonal())
     np.testing.assert_allclose(table["se"], errors, rtol=0.01)
     shares = theta * [term.diagonal().mean() - term.mean() for term in group[0]]
+    counted = table.reindex(columns=["additive_fraction"]).iloc[:, 0].fillna(1).to_numpy()
     assert model.heritability_["estimate"] == pytest.approx(
-        shares[table["degree"] == 1].sum() / shares.sum(), abs=1e-5
+        (shares * counted)[table["degree"] == 1].sum() / shares.sum(), abs=1e-5
     )
     for rows in (TEST, TRAIN):
         expected = reference_kernels.blup(theta, h, data.design, trait, TRAIN, rows)
