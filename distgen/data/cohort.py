@@ -80,6 +80,9 @@ class Cohort:
         grm_rows: Each sample's row in `grm`.
     """
 
+    # The variants as they were before `with_variants`.
+    _unnarrowed: UsableVariants | None = None
+
     def __init__(
         self,
         genotypes: Location | Sequence[Location] | Genotypes | Any = None,
@@ -275,6 +278,7 @@ class Cohort:
         assert self._variants is not None
         subset, listed, rows = self[...], self._variants.listed, np.unique(rows)
         subset._variants = UsableVariants(listed.select(variants=rows))
+        subset._unnarrowed = self._unnarrowed or self._variants
         before = self._variants_unlisted.get("outside the regions", 0)
         if outside := before + listed.n_variants - len(rows):
             subset._variants_unlisted = self._variants_unlisted | {"outside the regions": outside}
@@ -420,7 +424,11 @@ class Cohort:
         trait = self.trait and self.require_trait()
         eligible = self.complete if trait else np.ones(len(self), bool)
         dealer = Dealer(self._people, self._rows, eligible, trait)
-        dealer.find_relatives(relatives, kinship, lambda: self.genotypes)
+        # The few variants of a region would make relatives of strangers, and miss real ones.
+        genome = self._unnarrowed or self._variants
+        dealer.find_relatives(
+            relatives, kinship, lambda: genome.genotypes.select(samples=self._kept_rows) if genome else None
+        )
         sets = dealer.deal(test=test, validation=validation, split=split, balance=balance, seed=seed)
         # A table that is read again is recorded once, and only the last split counts.
         roles = {"split"} if split is not None else set()

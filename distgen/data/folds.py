@@ -30,19 +30,7 @@ def deal_folds(people: Cohort, count: int, seed: int) -> Labels:
             f"--cv {count} needs at least {_FEWEST_HELD_OUT * count:,} training people, and there are "
             f"{len(people):,}. Lower it."
         )
-    pairs = people.related_pairs
-    links = coo_array((np.ones(pairs.shape[1]), tuple(pairs)), shape=(len(people), len(people)))
-    families = connected_components(links, directed=False)[1]
-    alone = np.bincount(families)[families] == 1
-    folds = np.full(len(people), NO_FOLD)
-    if alone.any():
-        groups = min(count, int(alone.sum()))
-        folds[alone] = stratified_groups(
-            trait.values[alone], groups, categorical=bool(trait.levels), seed=seed
-        )
-    if not alone.all():
-        sizes = np.bincount(folds[alone], minlength=count)
-        folds[~alone] = _deal_families(families[~alone], trait.values[~alone], sizes, seed)
+    families, folds = _family_folds(people, count, seed)
     # With their relatives, who would otherwise be scored by a model of them.
     folds[np.isin(families, families[_has_level_of_one_fold(people.covariates, folds)])] = NO_FOLD
 
@@ -60,6 +48,34 @@ def deal_folds(people: Cohort, count: int, seed: int) -> Labels:
                 "cannot score a model. Lower --cv."
             )
     return folds
+
+
+def folds_of_relatives(people: Cohort, count: int, seed: int) -> list[Labels] | None:
+    """Folds that hold everybody and keep relatives together. None if none are known, or most are one family."""
+    if not people.related_pairs.size:
+        return None
+    labels = _family_folds(people, count, seed)[1]
+    folds = [np.flatnonzero(labels == label) for label in np.unique(labels)]
+    return folds if 2 * max(map(len, folds)) <= len(people) else None
+
+
+def _family_folds(people: Cohort, count: int, seed: int) -> tuple[Labels, Labels]:
+    """Each person's family, and their fold."""
+    trait = people.require_trait()
+    pairs = people.related_pairs
+    links = coo_array((np.ones(pairs.shape[1]), tuple(pairs)), shape=(len(people), len(people)))
+    families = connected_components(links, directed=False)[1]
+    alone = np.bincount(families)[families] == 1
+    folds = np.full(len(people), NO_FOLD)
+    if alone.any():
+        groups = min(count, int(alone.sum()))
+        folds[alone] = stratified_groups(
+            trait.values[alone], groups, categorical=bool(trait.levels), seed=seed
+        )
+    if not alone.all():
+        sizes = np.bincount(folds[alone], minlength=count)
+        folds[~alone] = _deal_families(families[~alone], trait.values[~alone], sizes, seed)
+    return families, folds
 
 
 def _deal_families(families: Labels, values: NDArray[np.float64], sizes: Labels, seed: int) -> Labels:

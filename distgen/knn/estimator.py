@@ -10,6 +10,7 @@ import pandas as pd
 from sklearn.base import clone
 
 from distgen.data.cohort import Cohort
+from distgen.data.folds import folds_of_relatives
 from distgen.errors import DistgenError, blaming, require_choice, require_whole
 from distgen.kernels.definitions import Definitions
 from distgen.kernels.linear import LinearKernel
@@ -17,7 +18,7 @@ from distgen.kernels.operator import Array, Indices
 from distgen.kernels.options import KernelOptions
 from distgen.knn.components import liability_factor
 from distgen.knn.effects import effects_table, has_usable_ids
-from distgen.knn.fitting import Problem, Settings
+from distgen.knn.fitting import FOLDS, Problem, Settings
 from distgen.knn.holding import can_share, holding, people_for, sharing
 from distgen.knn.kernel_part import KernelPart
 from distgen.knn.minque import METHODS
@@ -193,7 +194,10 @@ class KNN(Estimator):
         self._check_options(training)
         settings = Settings(**{field.name: getattr(self, field.name) for field in fields(Settings)})
         binary = training.require_trait().kind == "binary"
-        return Problem(design, trait, binary=binary, settings=settings, kernel_names=definitions.names)
+        folds = folds_of_relatives(training, FOLDS, self.seed + 1)
+        return Problem(
+            design, trait, binary=binary, settings=settings, kernel_names=definitions.names, folds=folds
+        )
 
     def _fit(self, training: Cohort) -> None:
         self._fit_together([self], [training], [None])
@@ -228,7 +232,8 @@ class KNN(Estimator):
         self._kernel_part: KernelPart | None = None
         self._calibration: Calibration | None = None
         self.refusal_ = self.cross_validated_ = self.leave_one_out_ = self.metrics_ = None
-        self._beta, extra = blup.beta if blup else np.empty(0), {}
+        self._beta = blup.beta if blup else np.empty(0)
+        extra: dict[str, Any] = {}
         if blup is None:
             self.refusal_ = (
                 f"The {self.method} components leave the covariance singular or indefinite, so they give no "
@@ -242,6 +247,7 @@ class KNN(Estimator):
             self.cross_validated_ = pd.Series(
                 self._link(blup.cross_validated), training.samples, name="predicted"
             )
+            extra["folds_keep_relatives"] = not problem.has_own_folds
             if blup.left_out is not None and blup.levelled is not None:
                 self.leave_one_out_ = pd.Series(self._link(blup.left_out), training.samples, name="predicted")
                 folds = problem.n_left_out_folds

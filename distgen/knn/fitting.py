@@ -100,9 +100,10 @@ class Problem:
         binary: bool,
         settings: Settings,
         kernel_names: Sequence[str] = ("K",),
+        folds: list[Indices] | None = None,
     ) -> None:
         self._design, self._trait, self._binary, self.settings = design, trait, binary, settings
-        self._in_step = False
+        self._in_step, self.has_own_folds = False, folds is None
         n_samples, n_fixed = design.shape
         require_few_terms(kernel_names, settings.degree, max(0, n_samples - settings.batches * n_fixed))
         self.n_genetic = count_monomials(len(kernel_names), settings.degree)
@@ -119,7 +120,7 @@ class Problem:
         self._seeds = np.random.SeedSequence(settings.seed).spawn(settings.batches + 1)
         batches = self._groups(settings.batches, settings.seed, balanced=binary)
         # Unbalanced, a fold's mean would oppose the others', and a null trait would seem predicted in reverse.
-        self._folds = self._groups(min(FOLDS, n_samples), settings.seed + 1, balanced=True)
+        self._folds = folds or self._groups(min(FOLDS, n_samples), settings.seed + 1, balanced=True)
         self.order = np.concatenate(batches)
         sizes = [len(batch) for batch in batches]
         self._batches = [slice(*ends) for ends in pairwise([0, *accumulate(sizes)])]

@@ -98,7 +98,12 @@ def accuracy_section(summary: Summary) -> Section:
     if "cross_validated" in scored:
         notes.append(
             "In sample, each person's own trait is part of the prediction. Cross-validation leaves out a tenth "
-            "of the people at a time, at the components fitted to all."
+            "of the people at a time, at the components fitted to all. "
+            + (
+                "Relatives share a fold."
+                if summary.get("folds_keep_relatives")
+                else "Relatives may predict each other."
+            )
         )
     if "leave_one_out" in scored and not summary["leave_one_out"]["exact"]:
         notes.append(

@@ -129,7 +129,8 @@ def _people(cohort: Cohort) -> Cohort:
         raise DistgenError("set-test reads genotypes, not --grm or --features. Give genotypes.")
     if trait.kind not in ("quantitative", "binary"):
         raise DistgenError(
-            f"set-test takes a quantitative or a binary trait, and {trait.name} is {trait.kind}. Recode it."
+            f"set-test takes one quantitative or binary trait, and {trait.name} is {trait.kind}. Choose one with "
+            "--trait, or recode it."
         )
     return cohort[cohort.complete]
 

@@ -99,6 +99,14 @@ def test_a_pgens_dosages():
     assert [imported("a", min_info=r2 + step)[1]["variants"] for step in (-0.001, 0.001)] == [2, 1]
 
 
+def test_a_pgens_uncertain_calls_are_counted_and_its_header_gives_the_build():
+    write_pgen("a", np.array([[0.05, 0.3, 1.0, 1.8, -1], [0, 1, 1, 1, 0]]))
+    Path("a.pvar").write_text("##contig=<ID=1,length=249250621>\n" + Path("a.pvar").read_text())
+    summary = imported("a")[1]
+    assert summary["build"] == "GRCh37"
+    assert any("from a whole number (2, or 20.00%" in note for note in summary["notes"])
+
+
 def test_a_pgens_first_alt_allele_is_counted():
     calls, summary = imported(write_pgen("a", np.array([[[0, 2], [1, 2], [2, 2], [1, 1], [-1, -1]]] * 2)))
     assert calls == [[0, 1, 0, 2, -1]] * 2 and "several ALT alleles (2)" in summary["notes"][0]

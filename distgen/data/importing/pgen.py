@@ -20,14 +20,16 @@ from distgen.data.genotypes.plink_tables import read_bim, read_fam
 from distgen.data.genotypes.source import Indices, numbered_traits, sample_index
 from distgen.data.importing.reader import AGAIN, BATCH_CALLS, People, Piece, Reader, on_disk
 from distgen.data.importing.sifting import Batch, Sifter, count_alleles, recorded_quality, variant_table
+from distgen.data.importing.vcf_header import header_build
 from distgen.data.limits import require_shape
 from distgen.data.tables import Table
 from distgen.errors import DistgenError, require_extra
+from distgen.ops.calling import UNCERTAIN
 from distgen.ops.packed import packed_width
 from distgen.runtime.files import File
 
 _MAGIC = b"\x6c\x1b"
-_HEADER = struct.Struct("<2sBII")
+_HEADER = struct.Struct("<2sBIIB")
 _NEEDED = ("CHROM", "POS", "ID", "REF", "ALT")
 
 
@@ -37,12 +39,16 @@ class PgenReader(Reader):
         pgen = files[0]
         require_extra("pgenlib", "pgen", f"Reading {pgen}")
         head = pgen.read(0, _HEADER.size) if pgen.size() > _HEADER.size else bytes(_HEADER.size)
-        magic, mode, self._n_variants, self._n_samples = _HEADER.unpack(head)
+        magic, mode, self._n_variants, self._n_samples, layout = _HEADER.unpack(head)
         if magic != _MAGIC or mode < 2:
             raise DistgenError(
                 f"{pgen} is not a PLINK 2 .pgen, or is cut off in its header. Write it with plink2 --make-pgen."
             )
         require_shape(pgen, samples=self._n_samples, variants=self._n_variants)
+        # Records of variable length have room for dosages only if their types take a whole byte.
+        self._may_hold_dosages = mode in (3, 4) or (mode >= 0x10 and 4 <= layout & 15 < 8)
+        with _opened_pvar(files[1]) as (notes, _, _):
+            self.build = header_build(notes)
         self.listing = self._n_samples, xxhash.xxh3_128_hexdigest(files[2].read())
         # pgenlib's index of the variants, and its buffers.
         self.task_bytes = 17 * self._n_variants + 200 * self._n_samples
@@ -103,8 +109,9 @@ class PgenReader(Reader):
                 part, places = variants.take(rows), (first + rows).astype(np.uint32)
                 calls, dosages = np.empty((len(rows), self._n_samples), np.int8), None
                 opened.read_list(places, calls)
-                if sifter.rules.need_dosages(part):
+                if sifter.rules.need_dosages(part) or (self._may_hold_dosages and (calls < 0).any()):
                     opened.read_dosages_list(places, dosages := np.empty(calls.shape, np.float32))
+                    calls[(calls < 0) & (dosages >= 0)] = UNCERTAIN
                 yield sifter.batch(part, calls, dosages)
 
 
@@ -128,33 +135,40 @@ def _read_psam(file: File) -> People:
     return People(samples, person > 0, numbered_traits(columns, len(samples)))
 
 
-def _read_pvar(file: File) -> pa.Table:
+@contextmanager
+def _opened_pvar(file: File) -> Iterator[tuple[str, bytes, Any]]:
+    """Its lines that start with ##, the line after them, and a stream of the rest."""
     try:
         with file.open() as stored:
-            zipped = file.url.endswith(".zst")
+            zipped, notes = file.url.endswith(".zst"), []
             stream = io.BufferedReader(pa.CompressedInputStream(stored, "zstd")) if zipped else stored
             while (line := stream.readline().removeprefix(b"\xef\xbb\xbf")).startswith(b"##"):
-                pass
-            if not line.startswith(b"#CHROM"):
-                bim = read_bim(file)
-                return _with_defaults(
-                    {"CHROM": bim[0], "POS": bim[1], "ID": bim[2], "REF": bim[3], "ALT": bim[4]}
-                )
-            names = line[1:].decode().split()
-            used = [*_NEEDED, *(name for name in ("FILTER", "INFO") if name in names)]
-            types = dict.fromkeys(used, pa.large_string()) | {"POS": pa.int64()}
-            batches = csv.open_csv(
-                stream,
-                csv.ReadOptions(column_names=names, block_size=16 << 20, use_threads=False),
-                csv.ParseOptions(delimiter="\t", quote_char=False),
-                csv.ConvertOptions(column_types=types, include_columns=used, null_values=[]),
-            )
-            return pa.concat_tables(_with_defaults({name: batch[name] for name in used}) for batch in batches)
+                notes.append(line)
+            yield b"".join(notes).decode(errors="replace"), line, stream
     except (pa.ArrowException, UnicodeDecodeError) as error:
         raise DistgenError(
             f"Cannot read {file}: {str(error)[:200]}. A .pvar has the columns #CHROM, POS, ID, REF and ALT, divided "
             "by tabs. Write it again with plink2 --make-just-pvar."
         ) from None
+
+
+def _read_pvar(file: File) -> pa.Table:
+    with _opened_pvar(file) as (_, line, stream):
+        if not line.startswith(b"#CHROM"):
+            bim = read_bim(file)
+            return _with_defaults(
+                {"CHROM": bim[0], "POS": bim[1], "ID": bim[2], "REF": bim[3], "ALT": bim[4]}
+            )
+        names = line[1:].decode().split()
+        used = [*_NEEDED, *(name for name in ("FILTER", "INFO") if name in names)]
+        types = dict.fromkeys(used, pa.large_string()) | {"POS": pa.int64()}
+        batches = csv.open_csv(
+            stream,
+            csv.ReadOptions(column_names=names, block_size=16 << 20, use_threads=False),
+            csv.ParseOptions(delimiter="\t", quote_char=False),
+            csv.ConvertOptions(column_types=types, include_columns=used, null_values=[]),
+        )
+        return pa.concat_tables(_with_defaults({name: batch[name] for name in used}) for batch in batches)
 
 
 def _with_defaults(columns: dict[str, Any]) -> pa.Table:

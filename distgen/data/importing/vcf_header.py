@@ -63,7 +63,7 @@ class Header:
             raise DistgenError(f"{file} lists sites, and no samples. Give a file with genotypes.")
         header = "\n".join(meta)
         declared = re.findall(r"^##(INFO|FORMAT)=<ID=([^,>]+)", header, re.MULTILINE)
-        found = cls(file, line, frozenset(map("/".join, declared)), _build(header))
+        found = cls(file, line, frozenset(map("/".join, declared)), header_build(header))
         require_shape(file, samples=found.n_samples)
         return found
 
@@ -91,7 +91,7 @@ def digest(columns: bytes) -> str:
     return xxhash.xxh3_128_hexdigest(columns)
 
 
-def _build(header: str) -> str | None:
+def header_build(header: str) -> str | None:
     """The length of chromosome 1 decides, because a lifted file may still name its old reference."""
     length = re.search(r"^##contig=<ID=(?:chr)?1,(?:.*,)?length=(\d+)", header, re.MULTILINE)
     if length and length[1] in _BUILD_OF_CHROMOSOME_1:
