@@ -51,6 +51,12 @@ def is_word(cell: str) -> bool:
     return cell.lower() not in MISSING and not re.fullmatch(_NUMBER, cell)
 
 
+def typed_alike(labels: pd.Index) -> pd.Index:
+    """The first of these distinct labels that differ only in letter case or typing, if any do."""
+    folded = labels.str.normalize("NFKC").str.lower().str.rstrip(".").str.replace(r"\s+", " ", regex=True)
+    return labels[folded.isin(folded[folded.duplicated()][:1])]
+
+
 def declared_missing(na: Sequence[str], column: str) -> list[str]:
     """The values of --na that hold for this column: the plain ones, and those written COLUMN=VALUE."""
     return [value for scope, _, value in (item.rpartition("=") for item in na) if scope in ("", column)]
@@ -149,9 +155,8 @@ def _require_only_words(column: Column, words: pd.Categorical) -> None:
         )
     if (dressed := matching(_DRESSED_NUMBER)).sum() > present.sum() / 2:
         raise DistgenError(f"{first(dressed)}, which is not a plain number. Write bare numbers. {declare}")
-    folded = labels.str.normalize("NFKC").str.lower().str.rstrip(".").str.replace(r"\s+", " ", regex=True)
-    if folded.has_duplicates:
+    if len(alike := typed_alike(labels)):
         raise DistgenError(
-            f"{column} holds {examples(labels[folded == folded[folded.duplicated()][0]])}, which differ only "
+            f"{column} holds {examples(alike)}, which differ only "
             f"in letter case or typing. Spell them alike, or pass --categorical {column.name} to keep both."
         )

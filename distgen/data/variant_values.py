@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from distgen.data.filters import VARIANT_ID
 from distgen.data.ids import find
 from distgen.data.tables import Table, TableSource, as_text, examples, fingerprint, plain_name
-from distgen.data.values import MISSING, is_word
+from distgen.data.values import MISSING, is_word, typed_alike
 from distgen.errors import DistgenError
 
 Groups = dict[str, NDArray[np.int64]]
@@ -70,6 +70,11 @@ def read_groups(source: TableSource, variants: pd.DataFrame) -> tuple[Groups, Re
         raise DistgenError(
             f"{rows.table.where(blank.idxmax())}, gives {rows.ids[blank].iloc[0]!r} no group. Name one, or leave "
             "the line out."
+        )
+    if len(alike := typed_alike(pd.Index(rows.values.unique()))):
+        raise DistgenError(
+            f"{rows.table.name} has the groups {examples(alike)}, which differ only in letter case or typing. Spell "
+            "them alike, or name them apart."
         )
     listed = pd.DataFrame({"id": rows.ids, "group": rows.values}).drop_duplicates()
     pairs = listed.merge(pd.DataFrame({"id": _text(variants["id"]).array, "row": range(len(variants))}))

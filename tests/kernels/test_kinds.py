@@ -147,6 +147,7 @@ def test_variants_without_a_weight_are_left_out_and_counted(written):
         ("--weights", "x 1\ny 2\n", "names no usable variant"),
         ("--weights", "{0} A 1\n", "has 3 columns"),
         ("--groups", "{0},a\n{1},\n", "line 2, gives '{1}' no group"),
+        ("--groups", "{0},exon\n{1},Exon\n", "'exon', 'Exon', which differ only in letter case"),
         ("--groups", "", "has 0 columns"),
     ],
 )

@@ -106,4 +106,5 @@ def _slopes_of_carriers(
         key = tl.load(keys + i, going & (i < n_keys), -1)
         going &= key >> _EDGE_SHIFT == edge
     tl.store(slopes + model * n_keys + first, total * scale, first < n_keys)
-    tl.store(edges + first, tl.where(leads, edge, -1), (first < n_keys) & (model == 0))
+    if model == 0:
+        tl.store(edges + first, tl.where(leads, edge, -1), first < n_keys)
