@@ -4,6 +4,8 @@ A test's distribution depends on the trait only through the null model's share o
 is found on a grid, and the traits of one grid point share a `ScoreTest`.
 """
 
+import os
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -12,9 +14,12 @@ from scipy.stats import binom
 
 import distgen as dg
 from distgen.kernels.dense import DenseKernel
+from distgen.kernels.standardized import Standardized
 from distgen.knn.cholesky import CholeskySolver
 from distgen.knn.conjugate import ConjugateSolver
+from distgen.knn.significance.background import Background
 from distgen.knn.significance.score import ScoreTest
+from distgen.knn.significance.sets import score_sets
 from distgen.knn.terms import Terms
 from tests import reference
 from tests.studies import study
@@ -39,6 +44,15 @@ def kernels(request):
     return reference.kernel(reference.dosages_of(genotypes)[::4])[0]
 
 
+def reml_shares(kernel, design, traits):
+    """For each column of `traits`, the place in `SHARES` with the highest restricted likelihood."""
+    space = null_space(design.T)
+    values, vectors = np.linalg.eigh(space.T @ kernel @ space)
+    variances = np.outer(SHARES, values - 1) + 1
+    residual_sums = (1 / variances) @ (vectors.T @ space.T @ traits) ** 2
+    return (np.log(variances).sum(axis=1)[:, None] + len(values) * np.log(residual_sums)).argmin(axis=0)
+
+
 def p_values(kernel, path, tested, traits):
     """Of K (0), of K∘K (1), or of both (None), for each column of `traits`."""
     random = np.random.default_rng(1)
@@ -47,12 +61,7 @@ def p_values(kernel, path, tested, traits):
     solver = CholeskySolver(*arguments) if path == PATHS[0] else ConjugateSolver(*arguments, seed=2)
     if tested is None:
         return ScoreTest.together([solver], np.array([True, True, False]), random).p_values([traits])
-    space = null_space(design.T)
-    values, vectors = np.linalg.eigh(space.T @ kernel ** (2 - tested) @ space)
-    variances = np.outer(SHARES, values - 1) + 1
-    residual_sums = (1 / variances) @ (vectors.T @ space.T @ traits) ** 2
-    best = (np.log(variances).sum(axis=1)[:, None] + len(values) * np.log(residual_sums)).argmin(axis=0)
-    found = np.empty(traits.shape[1])
+    best, found = reml_shares(kernel ** (2 - tested), design, traits), np.empty(traits.shape[1])
     for point in np.unique(best):
         null = np.insert([SHARES[point], 1 - SHARES[point]], tested, 0)
         found[best == point] = ScoreTest.alone([solver], tested, null, random).p_values(
@@ -137,3 +146,31 @@ def test_size_of_genes(who, kind, request):
         )
         found.append(dg.set_test(dg.Cohort(genotypes, pheno=trait.reset_index()), genes=genes).table["p"])
     require_size(np.concatenate(found))
+
+
+@pytest.mark.skipif(
+    not os.environ.get("DISTGEN_LONG_VALIDATION"), reason="DISTGEN_LONG_VALIDATION is not set"
+)
+@pytest.mark.parametrize("who", ["mice", "unrelated"])
+def test_size_of_genes_over_independent_traits(who, request, monkeypatch):
+    """Each trait has half its variance from chromosomes 1 to 3, and is tested at one random gene of chromosome 4."""
+    if who == "mice":
+        calls = dg.Cohort(request.getfixturevalue("mice")).genotypes.select(samples=np.arange(0, 1940, 4))
+    else:
+        calls = study(485, 5000, related=0).genotypes
+    genotypes = Standardized.of(
+        dg.Cohort(calls.select(variants=calls.variants["chromosome"].astype(int) <= 4))
+    )
+    dosages, random = reference.dosages_of(genotypes.genotypes), np.random.default_rng(0)
+    first = int((genotypes.genotypes.variants["chromosome"] == "4").argmax())
+    traits, design = draw(reference.kernel(dosages[:, :first])[0], [0.5, 0, 0.5], TRAITS), np.ones((485, 1))
+    shares, found = SHARES[reml_shares(reference.kernel(dosages)[0], design, traits)], []
+    for seed, (trait, share) in enumerate(zip(traits.T, shares, strict=True)):
+        gene = random.integers(first, genotypes.n_variants - 30) + np.arange(30)
+        background = Background.of_polygenic(design, trait, genotypes, share, seed)
+        exact = score_sets(genotypes, [gene], background, seed)
+        with monkeypatch.context() as patch:
+            patch.setattr("distgen.knn.significance.sets._MOST_EXACT", 0)
+            found.append([exact[0, 2], score_sets(genotypes, [gene], background, seed)[0, 2]])
+    for p in np.transpose(found):
+        require_size(p)
