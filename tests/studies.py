@@ -63,6 +63,12 @@ def study(samples=400, variants=1500, seed=0, **design):
     )
 
 
+def assert_contract(found, exact):
+    largest, rms = reference.relative_errors(found, exact)
+    assert largest <= 5e-4, largest
+    assert rms <= 2e-5, rms
+
+
 def entries(recipe):
     """The matrix of a recipe that is not symmetric."""
     tiles = Tiles(recipe.grid, recipe.grid.panels(1)[0], recipe.filled_on)

@@ -247,7 +247,7 @@ class KNN(Estimator):
             self.cross_validated_ = pd.Series(
                 self._link(blup.cross_validated), training.samples, name="predicted"
             )
-            extra["folds_keep_relatives"] = not problem.has_own_folds
+            extra["folds_keep_relatives"] = problem.has_given_folds
             if blup.left_out is not None and blup.levelled is not None:
                 self.leave_one_out_ = pd.Series(self._link(blup.left_out), training.samples, name="predicted")
                 folds = problem.n_left_out_folds

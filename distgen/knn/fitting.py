@@ -103,7 +103,7 @@ class Problem:
         folds: list[Indices] | None = None,
     ) -> None:
         self._design, self._trait, self._binary, self.settings = design, trait, binary, settings
-        self._in_step, self.has_own_folds = False, folds is None
+        self._in_step, self.has_given_folds = False, folds is not None
         n_samples, n_fixed = design.shape
         require_few_terms(kernel_names, settings.degree, max(0, n_samples - settings.batches * n_fixed))
         self.n_genetic = count_monomials(len(kernel_names), settings.degree)

@@ -48,8 +48,6 @@ class NetworkEstimator(Estimator):
     default_test = 0.2
     #: What the summary calls the strength of the penalty.
     penalty_name: ClassVar[str] = "l1"
-    #: What one thread gets through in a second, on this kind of network.
-    multiply_adds: ClassVar[float]
 
     lr: float | None
     epochs: int
@@ -148,10 +146,6 @@ class NetworkEstimator(Estimator):
 
     def _device(self) -> str:
         return asked_device()
-
-    def _n_weights(self) -> int:
-        """Of one model."""
-        return sum(parameter.numel() // len(parameter) for parameter in self.network_.parameters())
 
     def _train(
         self,

@@ -42,7 +42,6 @@ class SparseEstimator(NetworkEstimator):
     """A network whose first layer is a `SparseLayer`."""
 
     written_tables = ("importance",)
-    multiply_adds = SPARSE_MULTIPLY_ADDS
 
     l1: float | None
     batch_size: int
@@ -148,7 +147,7 @@ class SparseEstimator(NetworkEstimator):
             )
             for lr, l1 in self._settings(gentle, n_samples)
         ]
-        n_weights = self._n_weights()
+        n_weights = sum(parameter.numel() // len(parameter) for parameter in self.network_.parameters())
         candidates = list(dict.fromkeys(settings))[: max(_FEWEST_SETTINGS, int(_MOST_WEIGHTS / n_weights))]
         layers = [module for module in self.network_.modules() if isinstance(module, SparseLayer)]
         n_values = sum(layer.n_nodes * layer.channels for layer in layers) * padded(
@@ -178,7 +177,7 @@ class SparseEstimator(NetworkEstimator):
             candidates=min(len(tried), max(_FEWEST_SETTINGS, int(_MOST_WEIGHTS / n_weights))),
             weights=n_weights,
             nodes=n_nodes,
-            rate=self.multiply_adds * worker_threads(),
+            rate=SPARSE_MULTIPLY_ADDS * worker_threads(),
         )
 
     def _input_spreads(self) -> Array:

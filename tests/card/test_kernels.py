@@ -14,7 +14,7 @@ from distgen.kernels.recipe import Room
 from distgen.kernels.standardized import Standardized
 from distgen.kernels.tiled import hold_kernel
 from tests import reference
-from tests.studies import entries, study
+from tests.studies import assert_contract, entries, study
 
 pytestmark = pytest.mark.usefixtures("on_card")
 
@@ -23,12 +23,6 @@ def compute(genotypes, **options):
     with hold_kernel(ProductKernel(Standardized.of(Cohort(genotypes)), **options)) as kernel:
         assert kernel.facts["tiles_on_card"] > 0
         return kernel.to_dense(), kernel.facts
-
-
-def assert_contract(found, exact):
-    largest, rms = reference.relative_errors(found, exact)
-    assert largest <= 5e-4
-    assert rms <= 2e-5
 
 
 @pytest.fixture

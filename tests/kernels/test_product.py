@@ -12,7 +12,7 @@ from distgen.kernels.standardized import Standardized
 from distgen.kernels.tiled import hold_kernel
 from distgen.ops.int8 import int8_is_usable
 from tests import reference
-from tests.studies import entries, study
+from tests.studies import assert_contract, entries, study
 
 needs_int8 = pytest.mark.skipif(not int8_is_usable(), reason="this processor has no int8 dot products")
 
@@ -20,12 +20,6 @@ needs_int8 = pytest.mark.skipif(not int8_is_usable(), reason="this processor has
 def compute(genotypes, **options):
     with hold_kernel(ProductKernel(Standardized.of(Cohort(genotypes)), **options)) as kernel:
         return kernel.to_dense(), kernel.facts
-
-
-def assert_contract(found, exact):
-    largest, rms = reference.relative_errors(found, exact)
-    assert largest <= 5e-4
-    assert rms <= 2e-5
 
 
 @pytest.mark.parametrize("missing", ["mean", "pairwise"])

@@ -51,8 +51,6 @@ class RegionNetwork(AnyTraitNetwork):
     """
 
     written_tables: ClassVar[tuple[str, ...]] = ("importance",)
-    # Products as small as these run at a third of the rate of large ones.
-    multiply_adds = FLOAT32_MULTIPLY_ADDS / 3
 
     region: str | Sequence[str] | None
     gene: str | Sequence[str] | None
@@ -129,7 +127,8 @@ class RegionNetwork(AnyTraitNetwork):
             candidates=n_candidates,
             weights=sum((reads + 1) * writes for reads, writes in pairwise([n_inputs, *self._widths, 1])),
             nodes=sum(self._widths),
-            rate=self.multiply_adds,
+            # Products as small as these run at a third of the rate of large ones.
+            rate=FLOAT32_MULTIPLY_ADDS / 3,
         )
 
     def _prepare(self, training: Cohort) -> Inputs:
